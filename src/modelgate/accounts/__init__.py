@@ -1,0 +1,1 @@
+"""Tenants, and the keys, groups, projects and customers that they own."""

@@ -1,0 +1,1 @@
+"""Prices, holds, limits, the ledger and its audit."""

@@ -1,0 +1,1 @@
+"""Reading and translating requests and replies. Pure: no I/O."""

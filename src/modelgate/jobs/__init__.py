@@ -1,0 +1,1 @@
+"""Batch jobs, from manifest to settled results."""
