@@ -11,6 +11,8 @@ Endpoint = Literal[
 ]
 Body = dict[str, Any]
 
+BASE64_VECTORS = 1  # a `reply_form`
+
 
 class BadRequest(Exception):
     """A request that is malformed, or that cannot be carried to a model. `field` is a path inside the request."""
@@ -32,6 +34,8 @@ class Demand(Struct, gc=False):
     # The features in use (stream, tools, images...), each with the field that uses it.
     features: dict[str, str] | None = None
     reply_form: int = 0  # what `translate_reply` must know of the request, such as base64 vectors
+    tier: str | None = None  # the service tier asked for, named as in `Reply`; the reply says which one was given
+    cap_field: str = "max_tokens"  # where the request gives its output cap
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,10 @@ class ModelProfile:
     output_limit: int | None = None
     requires_output_cap: bool = False
     refused_fields: frozenset[str] = field(default_factory=frozenset)
+    refused_in_batch: frozenset[str] = field(default_factory=frozenset)
+    thinking: Literal["level", "budget", "none"] = "level"  # how it is told how hard to think
+    chat_cap_field: str = "max_completion_tokens"  # where a request translated into OpenAI chat puts its output cap
+    translatable: bool = True  # False if it answers in images or sound, which other dialects cannot hold
 
 
 class Usage(Struct, frozen=True, gc=False):
