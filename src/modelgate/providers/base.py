@@ -14,11 +14,12 @@ ErrorClass = Literal["validation", "safety", "provider", "rate_limit", "expired"
 class ProviderError(Exception):
     """A call failed. The subclass says what may happen next. `message` is the provider's own, for the operator."""
 
-    def __init__(self, code: str, message: str, retry_after: float | None = None) -> None:
+    def __init__(self, code: str, message: str, retry_after: float | None = None, status: int | None = None) -> None:
         super().__init__(f"{code}: {message}")
         self.code = code
         self.message = message
         self.retry_after = retry_after
+        self.status = status  # of the HTTP reply, if there was one
 
 
 class Rejected(ProviderError):
@@ -116,7 +117,8 @@ class BatchAdapter(Protocol):
 
     async def poll(self, batch_id: str) -> Progress: ...
 
-    async def cancel(self, batch_id: str) -> None: ...
+    async def cancel(self, batch_id: str) -> None:
+        """Ask the provider to stop. A batch that has ended, or is stopping already, is no error."""
 
     def results(self, batch_id: str, progress: Progress) -> AsyncIterator[bytes]:
         """Every result as JSON Lines, in chunks cut anywhere. Raises unless each download ended cleanly."""
