@@ -82,8 +82,14 @@ async def test_an_items_failure_has_its_class(result, error_class, code, connect
 @pytest.mark.parametrize("kind", ["openai", "anthropic", "gemini"])
 @pytest.mark.parametrize(
     "line",
-    [b"", b"[]", b'{"custom_id":"a","key":"a","resp', b'{"custom_id":7,"key":7}', b'{"custom_id":"\xff","key":"\xff"}']
-    + [b'{"error":' * 20_000],
+    [
+        b"",
+        b"[]",
+        b'{"custom_id":"a","key":"a","resp',
+        b'{"custom_id":7,"key":7}',
+        b'{"custom_id":"\xff","key":"\xff"}',
+        b'{"error":' * 20000,
+    ],
     ids=["empty", "array", "cut", "number", "not utf-8", "deep"],
 )
 async def test_a_line_that_is_no_result_has_no_id_and_no_answer(kind, line, connect, stub):

@@ -17,7 +17,7 @@ PRIVATE = re.compile(
       | (?: org | proj | file | msgbatch | wrkspc | workerreq | req ) - (?!based|like|level|wide|specific) [\w-]+
         # After an underscore, a digit, a capital or a long run tells an id from a word like file_data or batch_size.
       | (?: org | proj | file | batch | msgbatch | wrkspc | workerreq | req | key ) _
-        (?= [\w-]*[0-9A-Z] | (?:req_)? [a-z]{14} ) [\w-]+
+        (?= [\w-]{0,40}[0-9A-Z] | (?:req_)? [a-z]{14} ) [\w-]+
       | [0-9a-fA-F]{8} (?: -[0-9a-fA-F]{4} ){3} -[0-9a-fA-F]{12}
       | [0-9a-f]{32,}
     )
