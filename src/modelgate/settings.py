@@ -14,6 +14,9 @@ Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Pause = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Rate = Annotated[Decimal, Field(ge=0, le=1_000_000, decimal_places=10)]
 
+# In the data folder: what the first start generated, as NAME=value lines.
+CREDENTIALS_FILE = "credentials.env"
+
 # The variable that each kind's own SDK reads its key from.
 USUAL_KEY_VARIABLES: dict[ProviderKind, str] = {
     "openai": "OPENAI_API_KEY",
@@ -99,6 +102,7 @@ class JobSettings(Section):
     max_items: PositiveInt = 5_000_000
     max_bytes: PositiveInt = 20_000_000_000
     max_line_bytes: PositiveInt = 32_000_000
+    max_json_bytes: PositiveInt = 64_000_000
 
 
 class WorkerSettings(Section):

@@ -1,0 +1,152 @@
+"""Background work as rows, each with a due time and a fenced lease.
+
+A claimed row's `due_at` is the end of its lease, so the work of a process that died falls due again by itself.
+"""
+
+import secrets
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    Index,
+    Integer,
+    Table,
+    and_,
+    case,
+    delete,
+    func,
+    select,
+    tuple_,
+    update,
+)
+
+from modelgate.clock import Clock
+from modelgate.store.database import Database, announce
+from modelgate.store.schema import Moment, Name, metadata
+from modelgate.store.sql import upsert
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("kind", Name, primary_key=True),
+    Column("ref", Name, primary_key=True),
+    Column("due_at", Moment, nullable=False),
+    Column("fence", Name),  # set while leased, and new at each claim
+    Column("wanted_at", Moment),  # a call to `schedule` that came while it was leased
+    Column("failures", Integer, nullable=False, default=0),
+    Index(None, "kind", "due_at"),
+)
+
+
+class LeaseLost(Exception):
+    """Another worker has taken this task over. Nothing of the transaction was kept."""
+
+
+def schedule(conn: Connection, kind: str, refs: Iterable[str], due_at: float) -> None:
+    """See that each task runs at `due_at` or sooner. One that is running now runs again afterwards."""
+    rows = [{"kind": kind, "ref": ref, "due_at": due_at} for ref in refs]
+    if not rows:
+        return
+    leased = tasks.c.fence.is_not(None)
+    sooner = {
+        "due_at": case((leased | (tasks.c.due_at < due_at), tasks.c.due_at), else_=due_at),
+        "wanted_at": case((~leased | (tasks.c.wanted_at < due_at), tasks.c.wanted_at), else_=due_at),
+    }
+    conn.execute(upsert(conn, tasks).on_conflict_do_update(index_elements=["kind", "ref"], set_=sooner), rows)
+    announce(conn, kind)
+
+
+def take_over(conn: Connection, kind: str, ref: str, now: float) -> None:
+    """Break the task's lease, so that whoever is running it can write no more, and make it due."""
+    conn.execute(update(tasks).where(tasks.c.kind == kind, tasks.c.ref == ref).values(fence=None))
+    schedule(conn, kind, [ref], now)
+
+
+@dataclass(frozen=True)
+class Lease:
+    queue: "TaskQueue"
+    kind: str
+    ref: str
+    fence: str
+    failures: int
+
+    async def write(self, change: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Commit `change` only if the lease is still ours, and renew it."""
+
+        def fenced(conn: Connection) -> T:
+            result = change(conn, *args, **kwargs)
+            # Checked last, as task rows come last in the lock order. The row then stays locked until the commit.
+            if not conn.execute(update(tasks).where(self._is_ours).values(due_at=self.queue.lease_end())).rowcount:
+                raise LeaseLost
+            return result
+
+        return await self.queue.db.write(fenced)
+
+    def release(self, conn: Connection, due_at: float | None, failed: bool = False) -> None:
+        """Give the task back, to run again at `due_at`; with None it is done."""
+        row = conn.execute(select(tasks.c.wanted_at).where(self._is_ours).with_for_update()).first()
+        if row is None:
+            return
+        if times := [moment for moment in (due_at, row.wanted_at) if moment is not None]:
+            failures = self.failures + 1 if failed else 0
+            free = {"due_at": min(times), "fence": None, "wanted_at": None, "failures": failures}
+            conn.execute(update(tasks).where(self._is_ours).values(free))
+            announce(conn, self.kind)
+        else:
+            conn.execute(delete(tasks).where(self._is_ours))
+
+    @property
+    def _is_ours(self) -> ColumnElement[bool]:
+        return and_(tasks.c.kind == self.kind, tasks.c.ref == self.ref, tasks.c.fence == self.fence)
+
+
+@dataclass(frozen=True)
+class TaskQueue:
+    db: Database
+    clock: Clock
+    lease_seconds: float
+
+    def lease_end(self) -> float:
+        return self.clock() + self.lease_seconds
+
+    def claim_due(self, conn: Connection, kinds: Collection[str], limit: int) -> list[Lease]:
+        return self._claim(conn, limit, tasks.c.kind.in_(kinds), tasks.c.due_at <= self.clock())
+
+    def claim(self, conn: Connection, kind: str, ref: str) -> Lease | None:
+        """Lease one task whether or not it is due; None if someone else holds it."""
+        free = tasks.c.fence.is_(None) | (tasks.c.due_at <= self.clock())
+        return next(iter(self._claim(conn, 1, tasks.c.kind == kind, tasks.c.ref == ref, free)), None)
+
+    def renew(self, conn: Connection, leases: Collection[Lease]) -> None:
+        held = tuple_(tasks.c.kind, tasks.c.ref, tasks.c.fence).in_([(x.kind, x.ref, x.fence) for x in leases])
+        conn.execute(update(tasks).where(_unlocked(len(leases), held)).values(due_at=self.lease_end()))
+
+    def next_due(self, conn: Connection, kinds: Collection[str]) -> float | None:
+        # One minimum for each kind is one look at the index; a minimum over all of them would read every row.
+        firsts = [select(func.min(tasks.c.due_at)).where(tasks.c.kind == kind).scalar_subquery() for kind in kinds]
+        return min((due_at for due_at in conn.execute(select(*firsts)).one() if due_at is not None), default=None)
+
+    def _claim(self, conn: Connection, limit: int, *conditions: ColumnElement[bool]) -> list[Lease]:
+        fence = secrets.token_hex(6)
+        claimed = conn.execute(
+            update(tasks)
+            .where(_unlocked(limit, *conditions))
+            .values(fence=fence, due_at=self.lease_end(), wanted_at=None)
+            .returning(tasks.c.kind, tasks.c.ref, tasks.c.failures)
+        )
+        return [Lease(self, kind, ref, fence, failures) for kind, ref, failures in sorted(claimed)]
+
+
+def _unlocked(limit: int, *conditions: ColumnElement[bool]) -> ColumnElement[Any]:
+    """The longest-due matching rows that no other transaction has locked."""
+    rows = select(tasks.c.kind, tasks.c.ref).where(*conditions).order_by(tasks.c.due_at, tasks.c.kind, tasks.c.ref)
+    # Materialised, or PostgreSQL may run the limited query once for each row and so pass the limit.
+    chosen = rows.limit(limit).with_for_update(skip_locked=True).cte("chosen", nesting=True).prefix_with("MATERIALIZED")
+    return tuple_(tasks.c.kind, tasks.c.ref).in_(select(chosen.c.kind, chosen.c.ref))

@@ -1,0 +1,135 @@
+"""Runs due tasks, and keeps their leases alive while they run."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
+from contextlib import asynccontextmanager, suppress
+
+import structlog
+
+from modelgate.errors import Outage
+from modelgate.store.tasks import Lease, LeaseLost, TaskQueue
+
+# Does one step of a task, and returns when the next is due, or None if the task is done.
+Step = Callable[[Lease], Awaitable[float | None]]
+
+# How soon work that another process scheduled is noticed.
+IDLE_SECONDS = 0.25
+MAX_FAILURE_PAUSE_SECONDS = 60
+SHUTDOWN_SECONDS = 10
+# A call that runs steps itself, with `run_now`, leaves any more than this to the workers.
+MAX_STEPS_IN_CALL = 20
+
+log = structlog.get_logger()
+
+
+class Worker:
+    def __init__(self, queue: TaskQueue, steps: Mapping[str, Step], slots: int) -> None:
+        self._queue = queue
+        self._steps = steps
+        self._slots = slots
+        self._running: dict[Lease, asyncio.Task[None]] = {}
+        self._look_again = asyncio.Event()
+        for kind in steps:
+            queue.db.listen(kind, self._look_again)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Work in the background. On leaving, running steps get a moment to end; the rest are handed back."""
+        async with keeping_alive(self._queue, self._running):
+            claiming = asyncio.create_task(self._claim_for_ever())
+            try:
+                yield
+            finally:
+                claiming.cancel()
+                if self._running:
+                    _, unfinished = await asyncio.wait(self._running.values(), timeout=SHUTDOWN_SECONDS)
+                    for step in unfinished:
+                        step.cancel()
+                    await asyncio.gather(*unfinished, return_exceptions=True)
+
+    async def run_next(self) -> bool:
+        """Run the step that has been due longest; False if none is."""
+        leases = await self._queue.db.write(self._queue.claim_due, self._steps, 1)
+        for lease in leases:
+            await self._run(lease)
+        return bool(leases)
+
+    async def run_now(self, kind: str, ref: str) -> None:
+        """Run one step of a task here, unless another worker is at it."""
+        if lease := await self._queue.db.write(self._queue.claim, kind, ref):
+            async with keeping_alive(self._queue, [lease]):
+                await self._run(lease)
+
+    async def _claim_for_ever(self) -> None:
+        while True:
+            self._look_again.clear()
+            try:
+                pause = await self._start_due_steps()
+            except Outage:
+                pause = 1
+            except Exception:
+                log.exception("claim_failed")
+                pause = 1
+            with suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await self._look_again.wait()
+
+    async def _start_due_steps(self) -> float:
+        """Returns how long to wait before looking again."""
+        queue = self._queue
+        free = self._slots - len(self._running)
+        due_at = await queue.db.read(queue.next_due, self._steps) if free else None
+        if due_at is None:
+            return IDLE_SECONDS
+        if due_at > queue.clock():
+            return min(due_at - queue.clock(), IDLE_SECONDS)
+        leases = await queue.db.write(queue.claim_due, self._steps, free)
+        for lease in leases:
+            self._running[lease] = asyncio.create_task(self._run_in_slot(lease))
+        return 0 if leases else IDLE_SECONDS
+
+    async def _run_in_slot(self, lease: Lease) -> None:
+        try:
+            await self._run(lease)
+        finally:
+            del self._running[lease]
+            self._look_again.set()
+
+    async def _run(self, lease: Lease) -> None:
+        with structlog.contextvars.bound_contextvars(task=f"{lease.kind}:{lease.ref}"):
+            try:
+                due_at = await self._steps[lease.kind](lease)
+            except LeaseLost:
+                log.warning("lease_lost")
+            except asyncio.CancelledError:
+                await self._release(lease, self._queue.clock())
+                raise
+            except Exception as error:
+                log.error("step_failed", failures=lease.failures + 1, exc_info=not isinstance(error, Outage))
+                pause = min(2 ** min(lease.failures, 10), MAX_FAILURE_PAUSE_SECONDS)
+                await self._release(lease, self._queue.clock() + pause, failed=True)
+            else:
+                await self._release(lease, due_at)
+
+    async def _release(self, lease: Lease, due_at: float | None, failed: bool = False) -> None:
+        # Without a database the lease runs out instead, to the same effect.
+        with suppress(Outage):
+            await self._queue.db.write(lease.release, due_at, failed)
+
+
+@asynccontextmanager
+async def keeping_alive(queue: TaskQueue, leases: Collection[Lease]) -> AsyncIterator[None]:
+    """Renew whichever leases the collection holds, until the block ends."""
+
+    async def renew() -> None:
+        while True:
+            await asyncio.sleep(queue.lease_seconds / 3)
+            if leases:
+                with suppress(Outage):
+                    await queue.db.write(queue.renew, list(leases))
+
+    heartbeat = asyncio.create_task(renew())
+    try:
+        yield
+    finally:
+        heartbeat.cancel()
