@@ -1,0 +1,93 @@
+"""Provider batches as rows. A batch names its items by a range, so sending one changes no item row."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, and_, exists, func, insert, select, update
+
+from modelgate.jobs.states import BATCH_TASK, UNSETTLED, BatchState, Waiting
+from modelgate.jobs.tables import batches, items, outcomes
+from modelgate.store.sql import Record
+from modelgate.store.tasks import schedule
+
+PAGE_ITEMS = 2000
+
+OUTCOME_OF_ITEM = and_(
+    outcomes.c.job == items.c.job, outcomes.c.position == items.c.position, outcomes.c.attempt == items.c.attempt
+)
+IS_OPEN = ~exists().where(OUTCOME_OF_ITEM)
+
+
+def add_batch(
+    conn: Connection,
+    job: Record,
+    route: str,
+    attempt: int,
+    first_position: int,
+    last_position: int,
+    size: int,
+    not_before: float,
+    waiting_reason: Waiting | None = None,
+) -> None:
+    """Queue the items of one route and attempt that lie in a range."""
+    new = insert(batches).values(
+        job=job.no,
+        tenant_id=job.tenant_id,
+        route=route,
+        provider=job.routes[route]["provider"],
+        model=job.routes[route]["model"],
+        attempt=attempt,
+        first_position=first_position,
+        last_position=last_position,
+        size=size,
+        state=BatchState.WAITING,
+        waiting_reason=waiting_reason,
+        not_before=not_before,
+    )
+    schedule(conn, BATCH_TASK, [str(conn.scalar(new.returning(batches.c.no)))], min(not_before, job.expires_at))
+
+
+def load_batch(conn: Connection, number: int) -> Record:
+    return conn.execute(select(batches).where(batches.c.no == number)).one()
+
+
+def change_batch(conn: Connection, batch: Record, /, **changes: Any) -> Record:
+    return conn.execute(update(batches).where(batches.c.no == batch.no).values(changes).returning(batches)).one()
+
+
+def wake_batches(conn: Connection, now: float, *conditions: ColumnElement[bool]) -> list[str]:
+    """Make the matching batches due. Returns their task refs."""
+    refs = [str(number) for number in conn.scalars(select(batches.c.no).where(*conditions).order_by(batches.c.no))]
+    schedule(conn, BATCH_TASK, refs, now)
+    return refs
+
+
+def is_busy(conn: Connection, job: Record) -> bool:
+    """Whether a batch still has items to end, or its first try at cleaning up to make."""
+    first_cleaning = and_(batches.c.state == BatchState.CLEANING, batches.c.cleanup_tries == 0)
+    busy = exists().where(batches.c.job == job.no, batches.c.state.in_(UNSETTLED) | first_cleaning)
+    return bool(conn.scalar(select(busy)))
+
+
+def members(batch: Record, attempt: int | None = None, after: int = 0) -> ColumnElement[bool]:
+    """The batch's items past a position; with `attempt`, that attempt at them."""
+    return and_(
+        items.c.job == batch.job,
+        items.c.position.between(max(batch.first_position, after + 1), batch.last_position),
+        # Adding zero keeps the planner to the range of the primary key, whatever it believes of other indexes.
+        items.c.attempt + 0 == (attempt or batch.attempt),
+        items.c.route == batch.route,
+    )
+
+
+def open_items(conn: Connection, batch: Record, columns: Sequence[str], after: int) -> Sequence[Record]:
+    """The next page of the batch's items that have not ended, in manifest order."""
+    query = select(*(items.c[name] for name in columns)).where(members(batch, after=after), IS_OPEN)
+    return conn.execute(query.order_by(items.c.position).limit(PAGE_ITEMS)).all()
+
+
+def span_of(conn: Connection, condition: ColumnElement[bool]) -> tuple[int, int, int]:
+    """The first and last position, and the number, of the matching items."""
+    query = select(func.min(items.c.position), func.max(items.c.position), func.count()).where(condition)
+    first, last, size = conn.execute(query).one()
+    return first, last, size

@@ -1,0 +1,167 @@
+"""Gives each open item of a batch its outcome, a page at a time. Run again, it goes on where it stopped."""
+
+from collections.abc import Callable, Sequence
+from hashlib import sha256
+
+import msgspec
+from sqlalchemy import Connection, select
+
+from modelgate.alerts import raise_alert
+from modelgate.dialects.types import Reply
+from modelgate.jobs import failures
+from modelgate.jobs.batches import change_batch, members, open_items
+from modelgate.jobs.records import output_folder
+from modelgate.jobs.render import PAGE_BYTES
+from modelgate.jobs.result_file import Result, download
+from modelgate.jobs.settle import Outcome, close_batch, settle
+from modelgate.jobs.states import BatchState, Waiting
+from modelgate.jobs.step import AT_ONCE, BatchStep, stop_reason
+from modelgate.jobs.tables import items
+from modelgate.providers.base import Failure, Progress
+from modelgate.store.sql import Record
+
+COLUMNS = ("position", "reply_form", "input_tokens", "capped_tokens", "uncapped_answers")
+
+# Takes an item's position and reply form.
+Results = Callable[[int, int], Result | None]
+
+
+async def collect(step: BatchStep, progress: Progress) -> float:
+    gate = step.gate
+    async with download(gate, step.batch, step.job.endpoint, step.target, progress) as file, gate.bulk_steps:
+        await gate.off_loop(file.index)
+        if not step.batch.proved and not len(file):
+            await step.lease.write(_disown, step)
+            return AT_ONCE
+        await step.change(proved=True, unmatched=file.unmatched, doubt_since=None)
+        results: Results = file.result
+        rest = progress.rest or (failures.UNMATCHED if file.unmatched else failures.MISSING)
+        if progress.bad_lines:
+            blamed = await gate.db.read(_by_position, step.batch, progress.bad_lines)
+            results, rest = (lambda position, _: blamed.get(position)), failures.SUNK if blamed else rest
+        await _settle_pages(step, results, rest)
+    await step.lease.write(close_batch, step, failures.is_fault(progress.rest))
+    return AT_ONCE
+
+
+async def end_without_results(step: BatchStep) -> float:
+    verdict = msgspec.convert(step.batch.verdict, Failure)
+    verdict = failures.OWN.get(verdict.code, verdict)
+    async with step.gate.bulk_steps:
+        await _settle_pages(step, lambda *_: None, verdict)
+    await step.lease.write(close_batch, step, failures.is_fault(verdict))
+    return AT_ONCE
+
+
+async def _settle_pages(step: BatchStep, results: Results, rest: Failure) -> None:
+    gate, after = step.gate, 0
+    while rows := await gate.db.read(open_items, step.batch, COLUMNS, after):
+        while rows:
+            page = Page(step, rest)
+            await gate.off_loop(page.fill, rows, results)
+            rows, after = rows[len(page.outcomes) :], page.outcomes[-1].position
+            blob = f"{step.lease.fence}/{after}" if page.size and step.job.storage == "full" else None
+            if blob:
+                await gate.blobs.put(f"{output_folder(step.job)}/{blob}", b"".join(page.content))
+            await step.lease.write(settle, step, blob, page.outcomes)
+
+
+class Page:
+    """The outcomes of some items, in manifest order, and their answers end to end."""
+
+    def __init__(self, step: BatchStep, rest: Failure) -> None:
+        self._step = step
+        self._rest = rest
+        self._stop = stop_reason(step.job, step.gate.clock())
+        self._may_retry = self._stop is None and step.batch.attempt < step.job.max_attempts
+        self._reasons: dict[str, tuple[int, int]] = {}
+        self.outcomes: list[Outcome] = []
+        self.content: list[bytes | msgspec.Raw] = []
+        self.size = 0
+
+    def fill(self, rows: Sequence[Record], results: Results) -> None:
+        """Take rows until the page is large enough."""
+        for position, reply_form, *size in rows:
+            result = results(position, reply_form) or self._rest
+            if isinstance(result, Failure):
+                self.outcomes.append(self._failed(position, size, result))
+            else:
+                self.outcomes.append(self._answered(position, size, *result))
+            if self.size >= 2 * PAGE_BYTES:
+                break
+
+    def _answered(self, position: int, size: list[int], body: bytes | msgspec.Raw, reply: Reply) -> Outcome:
+        usage, pricing = reply.usage, self._step.pricing
+        if reply.estimated:
+            usage = msgspec.structs.replace(usage, input=size[0])
+        provider_cost, cost, customer_cost = (0, 0, 0) if reply.free else pricing.tariff.charge(usage)
+        if reply.broken:
+            outcome = self._failed(position, size, Failure("provider", reply.broken, ""))
+            outcome.provider_cost = provider_cost
+            return outcome
+        outcome = Outcome(
+            position,
+            "completed",
+            pricing.share(*size),
+            self.size,
+            len(body),
+            sha256(body).hexdigest(),
+            provider_cost,
+            cost,
+            customer_cost,
+            usage.input,
+            usage.cache_read,
+            usage.cache_write,
+            usage.output,
+            usage.reasoning,
+            int(reply.estimated),
+        )
+        if reply.blocked:
+            outcome.status, outcome.error_class, outcome.error_code = "failed", "safety", reply.blocked
+        self.content.append(body)
+        self.size += len(body)
+        return outcome
+
+    def _failed(self, position: int, size: list[int], failure: Failure) -> Outcome:
+        pricing = self._step.pricing
+        if failure.error_class == "cancelled" and failure is not failures.MAX_COST:
+            failure = self._as_we_meant_it(failure)
+        # A stalled batch may yet run, so sending its items again could pay for them twice.
+        retried = self._may_retry and failure.error_class in failures.RETRIED_IN_JOB and failure is not failures.STALLED
+        outcome = Outcome(position, failures.status_for(failure), 0 if retried else pricing.share(*size))
+        outcome.retried, outcome.error_class, outcome.error_code = int(retried), failure.error_class, failure.code
+        if failure in failures.PRESUMED_RUN:
+            outcome.provider_cost = pricing.tariff.charge(pricing.expected_usage(*size))[0]
+        if failure.message and failure.code not in failures.OWN:
+            outcome.start, outcome.length = self._store_reason(failure.message)
+        return outcome
+
+    def _as_we_meant_it(self, cancelled: Failure) -> Failure:
+        """A provider reports a cancel, whatever made the gateway ask for it."""
+        if self._stop:
+            return self._stop
+        if self._step.batch.cancel_sent_at is not None:
+            return Failure("expired", "batch_expired", "The provider did not finish this item within its window.")
+        return cancelled
+
+    def _store_reason(self, message: str) -> tuple[int, int]:
+        if message not in self._reasons:
+            reason = self._step.clean(message).encode()
+            self._reasons[message] = self.size, len(reason)
+            self.content.append(reason)
+            self.size += len(reason)
+        return self._reasons[message]
+
+
+def _by_position(conn: Connection, batch: Record, by_line: dict[int, Failure]) -> dict[int, Failure]:
+    positions = conn.scalars(select(items.c.position).where(members(batch)).order_by(items.c.position))
+    return {position: by_line[line] for line, position in enumerate(positions, 1) if line in by_line}
+
+
+def _disown(conn: Connection, step: BatchStep) -> None:
+    """The batch that the operator adopted holds none of our items. It is left untouched, and the search goes on."""
+    now = step.gate.clock()
+    message = f"The adopted batch {step.batch.native_id} holds none of this job's items, and was let go."
+    raise_alert(conn, "wrong_batch_adopted", step.job.id, message, now)
+    searching = {"state": BatchState.CONFIRMING, "waiting_reason": Waiting.CONFIRMING_SUBMISSION, "doubt_since": now}
+    change_batch(conn, step.batch, **searching, native_id=None, progress=None, proved=True, error=message)

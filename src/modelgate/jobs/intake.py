@@ -1,0 +1,117 @@
+"""Stores an append, chunk by chunk. Its rows count only once the last transaction says so: all or nothing."""
+
+from collections.abc import AsyncIterable
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, delete, exc, select
+
+from modelgate.accounts.access import Policy
+from modelgate.errors import Problem, TooLarge
+from modelgate.gateway import Gateway
+from modelgate.jobs.manifest import Chunk
+from modelgate.jobs.preflight import ITEM_COLUMNS, MAX_PROBLEMS, Preflight, refusal
+from modelgate.jobs.records import change_job, input_folder
+from modelgate.jobs.tables import items
+from modelgate.store.sql import Record, insert_many
+from modelgate.store.tasks import Lease
+
+DELETE_ROWS = 10_000
+
+
+@dataclass
+class Appended:
+    last_position: int
+    items: int = 0
+    size: int = 0
+
+    def commit(self, conn: Connection, job: Record, now: float) -> Record:
+        return change_job(
+            conn,
+            job,
+            appending=None,
+            last_position=self.last_position,
+            submitted=job.submitted + self.items,
+            manifest_bytes=job.manifest_bytes + self.size,
+            touched_at=now,
+        )
+
+
+async def take_in(gate: Gateway, lease: Lease, job: Record, policy: Policy, chunks: AsyncIterable[Chunk]) -> Appended:
+    """Check and store every line, or raise a refusal that names the bad ones. The caller commits or undoes."""
+    await lease.write(change_job, job, appending=lease.fence)
+    limits = gate.config.jobs
+    preflight = Preflight(gate, job, policy)
+    appended = Appended(job.last_position)
+    problems: list[Problem] = []
+    async for chunk in chunks:
+        checked = await gate.off_loop(preflight.check, chunk)
+        problems += checked.problems
+        appended.items += len(checked.rows)
+        appended.size += checked.size
+        if job.submitted + appended.items > limits.max_items:
+            raise TooLarge("job_too_large", f"A job may have at most {limits.max_items:,} items.", "items")
+        if job.manifest_bytes + appended.size > limits.max_bytes:
+            raise TooLarge("job_too_large", f"A job may have at most {limits.max_bytes:,} bytes.", "items")
+        if checked.rows:
+            appended.last_position = checked.rows[-1][0]
+            blob = f"{lease.fence}/{appended.last_position}"
+            # After a problem, rows are still stored, so that repeated ids are reported with the rest.
+            if not problems:
+                await gate.blobs.put(f"{input_folder(job)}/{blob}", checked.requests)
+            problems += await lease.write(_insert, job, blob, checked.rows)
+        if len(problems) >= MAX_PROBLEMS:
+            break
+    if problems:
+        raise refusal(problems)
+    return appended
+
+
+async def undo_append(gate: Gateway, lease: Lease, job: Record) -> Record:
+    """Remove what an append that did not finish has left."""
+    if not job.appending:
+        return job
+    await delete_items(lease, job, after=job.last_position)
+    await gate.blobs.delete_folder(f"{input_folder(job)}/{job.appending}")
+    return await lease.write(change_job, job, appending=None)
+
+
+async def delete_items(lease: Lease, job: Record, after: int) -> None:
+    """In short transactions, so that other writers are not kept waiting."""
+    later = (items.c.job == job.no, items.c.position > after)
+    some = select(items.c.position).where(*later).order_by(items.c.position).limit(DELETE_ROWS).subquery()
+    bound = select(some.c.position).order_by(some.c.position.desc()).limit(1).scalar_subquery()
+    while await lease.write(lambda conn: conn.execute(delete(items).where(*later, items.c.position <= bound)).rowcount):
+        pass
+
+
+def _insert(conn: Connection, job: Record, blob: str, rows: list[tuple[Any, ...]]) -> list[Problem]:
+    shared = {"job": job.no, "attempt": 1, "blob": blob}
+    try:
+        with conn.begin_nested():
+            insert_many(conn, items, shared, ITEM_COLUMNS, rows)
+    except exc.IntegrityError:
+        firsts, problems = _find_repeats(conn, job, rows)
+        insert_many(conn, items, shared, ITEM_COLUMNS, firsts)
+        return problems
+    return []
+
+
+def _find_repeats(
+    conn: Connection, job: Record, rows: list[tuple[Any, ...]]
+) -> tuple[list[tuple[Any, ...]], list[Problem]]:
+    """The rows whose ids are new, and a problem for each of the others."""
+    stored = select(items.c.custom_id, items.c.position).where(items.c.job == job.no)
+    seen = dict(conn.execute(stored.where(items.c.custom_id.in_([row[1] for row in rows]))).all())
+    firsts, problems = [], []
+    for row in rows:
+        position, custom_id = row[:2]
+        first = seen.setdefault(custom_id, position)
+        if first == position:
+            firsts.append(row)
+            continue
+        line, first_line = position - job.last_position, first - job.last_position
+        where = f"line {first_line}" if first_line > 0 else "an item appended earlier"
+        message = f"The custom_id {custom_id!r} on line {line} is used by {where} too. Each must be unique in its job."
+        problems.append(Problem(line, custom_id, "duplicate_custom_id", "custom_id", message))
+    return firsts, problems

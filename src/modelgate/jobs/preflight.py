@@ -1,0 +1,168 @@
+"""Checks each line as it arrives, chooses the model that will serve it, and counts what it will need."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+
+from modelgate.accounts.access import Policy
+from modelgate.dialects import check_fit, inspect_request, render_request
+from modelgate.dialects.types import BadRequest, Body, Demand
+from modelgate.errors import Forbidden, Invalid, Problem, Refusal, TooLarge
+from modelgate.gateway import Gateway
+from modelgate.jobs.manifest import BadLine, Chunk, read_line, too_long
+from modelgate.routing import MODEL_NOT_ALLOWED, Router, Target
+from modelgate.store.sql import Record
+
+MAX_PROBLEMS = 100
+MAX_MODELS = 100
+LONGEST_ITEM_ID = b"x" * 32
+ITEM_COLUMNS = (
+    "position",
+    "custom_id",
+    "model",
+    "route",
+    "input_tokens",
+    "capped_tokens",
+    "uncapped_answers",
+    "inputs",
+    "verbatim",
+    "reply_form",
+    "request_hash",
+    "start",
+    "length",
+)
+
+_encode = msgspec.json.Encoder().encode
+
+
+@dataclass
+class Checked:
+    """A chunk after its check: a row for each good line, their requests end to end, and what is wrong."""
+
+    rows: list[tuple[Any, ...]] = field(default_factory=list)
+    requests: bytes = b""
+    problems: list[Problem] = field(default_factory=list)
+    size: int = 0
+
+
+@dataclass(frozen=True)
+class Candidate:
+    target: Target
+    max_request_bytes: int
+    max_inputs: float
+
+
+class Preflight:
+    def __init__(self, gate: Gateway, job: Record, policy: Policy) -> None:
+        self._gate = gate
+        self._endpoint = job.endpoint
+        self._model = job.model
+        self._offset = job.last_position
+        self._router = Router(gate.catalog, policy, job.endpoint, gate.clock())
+        self._candidates: dict[str, list[Candidate]] = {}
+
+    def check(self, chunk: Chunk) -> Checked:
+        checked = Checked(size=sum(map(len, chunk.lines)))
+        max_line_bytes = self._gate.config.jobs.max_line_bytes
+        endpoint, rows = self._endpoint, checked.rows
+        requests: list[bytes] = []
+        start = 0
+        for number, line in zip(chunk.numbers, chunk.lines, strict=True):
+            custom_id = None
+            try:
+                if len(line) > max_line_bytes and len(bytes(line).strip()) > max_line_bytes:
+                    raise BadLine("line_too_large", None, too_long(max_line_bytes))
+                if (item := read_line(line, endpoint)) is None:
+                    continue
+                custom_id, body = item
+                named = body.pop("model", None)
+                model = self._model or named
+                demand = inspect_request(endpoint, body)
+                # What is stored, hashed and sent is written from what was checked, so that no other parser reads more.
+                request = _encode(body)
+                route, verbatim = self._choose(model, body, demand, len(request))
+            except (BadLine, BadRequest, RecursionError) as error:
+                checked.problems.append(as_problem(number, custom_id, error))
+                if len(checked.problems) == MAX_PROBLEMS:
+                    break
+                continue
+            cap = demand.output_cap
+            rows.append(
+                (
+                    self._offset + number,
+                    custom_id,
+                    model,
+                    route,
+                    demand.input_tokens,
+                    cap * demand.answers if cap else 0,
+                    demand.answers if cap is None else 0,
+                    demand.inputs,
+                    verbatim,
+                    demand.reply_form,
+                    sha256(request).hexdigest(),
+                    start,
+                    len(request),
+                )
+            )
+            requests.append(request)
+            start += len(request)
+        checked.requests = b"".join(requests)
+        return checked
+
+    def _choose(self, model: object, body: Body, demand: Demand, size: int) -> tuple[str, int]:
+        """The first route that can run the request, and whether it is sent there unchanged."""
+        if type(model) is not str:
+            raise BadRequest("missing_model", "model", "Name a model in the request, or one for the whole job.")
+        reasons = []
+        for candidate in self._candidates.get(model) or self._look_up(model):
+            target = candidate.target
+            try:
+                check_fit(demand, target.profile, batch=True)
+                sent = render_request(
+                    self._endpoint, target.wire, body, target.profile, target.route.max_output_tokens, batch=True
+                )
+                if (size if sent is body else len(_encode(sent))) > candidate.max_request_bytes:
+                    message = f"A request in a batch of {model} may have {candidate.max_request_bytes:,} bytes at most."
+                    raise BadRequest("request_too_large", "", message)
+                if demand.inputs > candidate.max_inputs:
+                    message = f"A batch of {model} takes at most {candidate.max_inputs:,} inputs."
+                    raise BadRequest("request_too_large", "input", message)
+            except BadRequest as reason:
+                reasons.append(reason)
+            else:
+                return target.route.name, int(sent is body)
+        raise reasons[0]
+
+    def _look_up(self, model: str) -> list[Candidate]:
+        if len(self._candidates) == MAX_MODELS:
+            raise BadRequest("too_many_models", "model", f"A job may mix at most {MAX_MODELS} models.")
+        targets = [target for target in self._router.targets(model) if target.route.provider in self._gate.adapters]
+        if not targets:
+            raise BadRequest("batch_capability_not_supported", "model", f"The model {model} has no batch API.")
+        self._candidates[model] = [self._candidate(target) for target in targets]
+        return self._candidates[model]
+
+    def _candidate(self, target: Target) -> Candidate:
+        limits = self._gate.limits(target.route.provider)
+        framing = self._gate.adapter(target.route.provider).framing(target.wire, target.route.model)
+        overhead = len(framing.head + framing.line(LONGEST_ITEM_ID, b"{}") + framing.tail)
+        return Candidate(target, limits.max_batch_bytes - overhead, limits.max_batch_inputs or float("inf"))
+
+
+def as_problem(line: int, custom_id: str | None, error: BadLine | BadRequest | RecursionError) -> Problem:
+    if isinstance(error, BadLine):
+        return Problem(line, error.custom_id, error.code, error.field, error.message)
+    if isinstance(error, BadRequest):
+        return Problem(line, custom_id, error.code, f"request.{error.field}".rstrip("."), error.message)
+    return Problem(line, custom_id, "nested_too_deeply", "request", "This request is nested too deeply.")
+
+
+def refusal(problems: Sequence[Problem]) -> Refusal:
+    """One refusal for all of a manifest's problems, headed by the first."""
+    problems = sorted(problems, key=lambda problem: problem.line)[:MAX_PROBLEMS]
+    first, codes = problems[0], {problem.error for problem in problems}
+    kind = Forbidden if codes == {MODEL_NOT_ALLOWED} else TooLarge if codes == {"line_too_large"} else Invalid
+    return kind(first.error, first.message, f"items[*].{first.field}" if first.field else "items[*]", problems=problems)

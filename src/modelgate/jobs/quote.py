@@ -1,0 +1,90 @@
+"""Prices a draft under today's rules. Holds nothing and sends nothing."""
+
+from dataclasses import dataclass, field
+
+from sqlalchemy import Connection, func, select
+
+from modelgate.accounts.access import Owner, Policy
+from modelgate.billing.terms import Terms
+from modelgate.catalog import Route
+from modelgate.dialects.types import BadRequest
+from modelgate.errors import Invalid, Refusal
+from modelgate.gateway import Gateway
+from modelgate.jobs.preflight import MAX_PROBLEMS, as_problem, refusal
+from modelgate.jobs.pricing import ItemPricing
+from modelgate.jobs.tables import items
+from modelgate.money import Money
+from modelgate.routing import Router
+from modelgate.store.sql import Record
+
+
+@dataclass
+class RouteQuote:
+    """The items that one model will serve."""
+
+    route: Route
+    pricing: ItemPricing
+    first_position: int
+    last_position: int = 0
+    items: int = 0
+    input_tokens: int = 0
+    estimated: Money = 0
+    hold: Money = 0
+    highest: Money = 0
+
+
+@dataclass
+class Quote:
+    owner: Owner
+    terms: Terms
+    routes: dict[str, RouteQuote] = field(default_factory=dict)
+
+    @property
+    def estimated(self) -> Money:
+        return sum(part.estimated for part in self.routes.values())
+
+    @property
+    def hold(self) -> Money:
+        return sum(part.hold for part in self.routes.values())
+
+    @property
+    def highest(self) -> Money:
+        return sum(part.highest for part in self.routes.values())
+
+
+def quote_job(conn: Connection, gate: Gateway, job: Record, owner: Owner) -> Quote:
+    """Lines were checked as they arrived. What can have changed since is checked again: models, regions and prices."""
+    if not job.submitted:
+        raise Invalid("empty_job", "This job has no items. Append some first.", "items")
+    now = gate.clock()
+    policy = Policy.load(conn, owner)
+    router = Router(gate.catalog, policy, job.endpoint, now)
+    quote = Quote(owner, Terms.under(policy, gate.config.jobs.hold_margin_percent, now))
+    alike = (items.c.model, items.c.route, items.c.input_tokens, items.c.capped_tokens, items.c.uncapped_answers)
+    groups = (
+        select(func.count(), func.min(items.c.position), func.max(items.c.position), *alike)
+        .where(items.c.job == job.no, items.c.position <= job.last_position)
+        .group_by(*alike)
+    )
+    for count, first, last, model, name, *size in conn.execute(groups.execution_options(yield_per=2000)):
+        try:
+            router.require_allowed(model)
+            if name not in quote.routes:
+                route = router.target(name).route
+                quote.routes[name] = RouteQuote(route, ItemPricing(route, quote.terms), first)
+        except BadRequest as reason:
+            raise _refuse_lines(conn, job, model, name, reason) from None
+        part = quote.routes[name]
+        part.first_position, part.last_position = min(part.first_position, first), max(part.last_position, last)
+        part.items += count
+        part.input_tokens += count * size[0]
+        part.estimated += count * part.pricing.estimate(*size)
+        part.hold += count * part.pricing.share(*size)
+        part.highest += count * part.pricing.highest(*size)
+    return quote
+
+
+def _refuse_lines(conn: Connection, job: Record, model: str, route: str, reason: BadRequest) -> Refusal:
+    lines = select(items.c.position, items.c.custom_id).order_by(items.c.position).limit(MAX_PROBLEMS)
+    found = conn.execute(lines.where(items.c.job == job.no, items.c.model == model, items.c.route == route))
+    return refusal([as_problem(position, custom_id, reason) for position, custom_id in found])

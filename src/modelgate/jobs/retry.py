@@ -1,0 +1,125 @@
+"""A new job of an ended job's retryable items, at the same positions and under the same ids."""
+
+from collections.abc import AsyncIterator, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, and_, exists, func, select, update
+
+from modelgate.accounts.access import Caller
+from modelgate.errors import Conflict, Problem
+from modelgate.gateway import Gateway
+from modelgate.jobs.batches import OUTCOME_OF_ITEM, PAGE_ITEMS
+from modelgate.jobs.drafts import new_job, quote_and_submit, tidy
+from modelgate.jobs.editing import Reply, editing
+from modelgate.jobs.manifest import BadLine, Chunk, chunks_of_list, read_line
+from modelgate.jobs.preflight import as_problem, refusal
+from modelgate.jobs.records import find_job, has_input, input_folder, require_status
+from modelgate.jobs.render import pages_by_size
+from modelgate.jobs.states import ENDED, Status
+from modelgate.jobs.tables import items, jobs, outcomes
+from modelgate.store.sql import Record
+
+T = TypeVar("T")
+
+# The same request may work next time. It will not after `validation`, unless the model changes, nor after `safety`.
+USUAL_CLASSES = ("provider", "rate_limit", "expired", "provider_account", "lost", "cancelled")
+INHERITED = ("endpoint", "model", "metadata", "max_attempts")
+
+
+@dataclass(frozen=True)
+class Retry:
+    error_classes: Collection[str] | None
+    corrected: Sequence[msgspec.Raw] | None
+    options: dict[str, Any]  # what the new job has in place of the old one's
+
+
+async def retry_job(gate: Gateway, caller: Caller, job_id: str, retry: Retry, reply: Reply[T]) -> T:
+    require_status(await gate.db.read(find_job, caller, job_id), ENDED, "Retry it once it has ended.")
+    # The old job's lease keeps a second retry, and erasure, from running beside this one.
+    async with editing(gate, job_id):
+        old = await gate.db.read(find_job, caller, job_id)
+        for crashed_id in await gate.db.read(_unfinished_retries, old):
+            async with editing(gate, crashed_id) as lease:
+                await tidy(gate, lease)
+        if retry.corrected is not None:
+            chunks = chunks_of_list(*await gate.db.read(_place_corrected, old, retry.corrected))
+        elif has_input(old):
+            classes = retry.error_classes or USUAL_CLASSES + (("validation",) if "model" in retry.options else ())
+            chunks = _stored_lines(gate, old, classes)
+        else:
+            raise Conflict("content_erased", "This job's prompts are not stored. Send the items to retry as `items`.")
+        async with new_job(gate, caller, _options(caller, old, retry), chunks) as (lease, job):
+            if not job.submitted:
+                raise Conflict("nothing_to_retry", "No item of this job is retryable, or all have been retried.")
+            await lease.write(_link, old, job)
+            return await quote_and_submit(gate, lease, caller, job, reply)
+
+
+def _options(caller: Caller, old: Record, retry: Retry) -> dict[str, Any]:
+    options = {name: getattr(old, name) for name in INHERITED} | retry.options | {"retry_of_job_id": old.id}
+    if old.storage == "metadata":
+        options["storage"] = old.storage
+    if caller.is_owner_key:
+        options |= {"project_id": old.project_id, "customer_id": old.customer_id}
+    return options
+
+
+def _retryable(old: Record) -> ColumnElement[bool]:
+    later = items.alias("later")
+    was_retried = exists().where(later.c.retry_of_job == old.no, later.c.position == items.c.position)
+    return and_(items.c.job == old.no, outcomes.c.retried == 0, outcomes.c.status != "completed", ~was_retried)
+
+
+async def _stored_lines(gate: Gateway, old: Record, classes: Collection[str]) -> AsyncIterator[Chunk]:
+    def page_after(conn: Connection, position: int) -> Sequence[Record]:
+        columns = (items.c.position, items.c.custom_id, items.c.model, items.c.blob, items.c.start, items.c.length)
+        chosen = (_retryable(old), outcomes.c.error_class.in_(classes), items.c.position > position)
+        query = select(*columns).join(outcomes, OUTCOME_OF_ITEM).where(*chosen)
+        return conn.execute(query.order_by(items.c.position).limit(PAGE_ITEMS)).all()
+
+    encode, after = msgspec.json.encode, 0
+    while rows := await gate.db.read(page_after, after):
+        after = rows[-1].position
+        for page in pages_by_size(rows):
+            requests = await gate.blobs.read(input_folder(old), [row[-3:] for row in page])
+            lines = [
+                b'{"custom_id":%b,"request":{"model":%b,%b}' % (encode(row.custom_id), encode(row.model), request[1:])
+                for row, request in zip(page, requests, strict=True)
+            ]
+            yield Chunk([row.position for row in page], lines)
+
+
+def _place_corrected(conn: Connection, old: Record, lines: Sequence[msgspec.Raw]) -> tuple[list[bytes], list[int]]:
+    """The corrected lines, in the order of the items that they replace, and those items' positions."""
+    placed: dict[int, bytes] = {}
+    problems: list[Problem] = []
+    retryable = select(items.c.position, items.c.model).join(outcomes, OUTCOME_OF_ITEM).where(_retryable(old))
+    for number, line in enumerate(lines, 1):
+        try:
+            custom_id, request = read_line(line, old.endpoint) or ("", {})
+            item = conn.execute(retryable.where(items.c.custom_id == custom_id)).first()
+            if item is None or item.position in placed:
+                message = "No item of the job has this custom_id, or it completed, or it has been retried already."
+                raise BadLine("not_retryable", "custom_id", message, custom_id)
+        except BadLine as error:
+            problems.append(as_problem(number, None, error))
+        else:
+            placed[item.position] = msgspec.json.encode(
+                {"custom_id": custom_id, "request": {"model": item.model, **request}}
+            )
+    if problems:
+        raise refusal(problems)
+    return [placed[position] for position in sorted(placed)], sorted(placed)
+
+
+def _link(conn: Connection, old: Record, job: Record) -> None:
+    before = items.alias("before")
+    last = select(func.max(before.c.attempt)).where(before.c.job == old.no, before.c.position == items.c.position)
+    lineage = {"retry_of_job": old.no, "retry_of_attempt": last.scalar_subquery()}
+    conn.execute(update(items).where(items.c.job == job.no).values(lineage))
+
+
+def _unfinished_retries(conn: Connection, old: Record) -> Sequence[str]:
+    return conn.scalars(select(jobs.c.id).where(jobs.c.retry_of_job_id == old.id, jobs.c.status == Status.HIDDEN)).all()

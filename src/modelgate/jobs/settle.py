@@ -1,0 +1,168 @@
+"""Commits outcomes. Each page's outcomes, ledger entries, counts and balances go in one transaction."""
+
+from collections import Counter
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import astuple
+from sqlalchemy import ColumnElement, Connection, Select, and_, case, insert, literal, select
+
+from modelgate.alerts import raise_alert
+from modelgate.billing.ledger import LOSS, Book
+from modelgate.jobs.batches import OUTCOME_OF_ITEM, add_batch, change_batch, members, span_of
+from modelgate.jobs.holds import fund, open_book, wake_held_back
+from modelgate.jobs.lanes import backoff, block_lane, note_ended
+from modelgate.jobs.records import change_job, lock_job
+from modelgate.jobs.states import Status, Waiting, pending
+from modelgate.jobs.step import BatchStep, done
+from modelgate.jobs.tables import items, outcomes
+from modelgate.money import Money
+from modelgate.store.sql import Record, insert_many
+
+
+class Outcome(Struct, gc=False):
+    """A row of `outcomes`, less the columns that a whole page shares."""
+
+    position: int
+    status: str
+    released: Money
+    start: int = 0
+    length: int = 0
+    response_hash: str | None = None
+    provider_cost: Money = 0
+    cost: Money = 0
+    customer_cost: Money = 0
+    input: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    output: int = 0
+    reasoning: int = 0
+    estimated: int = 0
+    retried: int = 0
+    error_class: str | None = None
+    error_code: str | None = None
+
+
+def settle(conn: Connection, step: BatchStep, blob: str | None, page: list[Outcome]) -> None:
+    batch, now = step.batch, step.gate.clock()
+    job = lock_job(conn, batch.job)
+    book = open_book(conn, job, now)
+    cost = sum([outcome.cost for outcome in page])
+    if book.terms.absorbs_overage and job.settled + cost > job.reserved:
+        book.note(LOSS, job.settled + cost - job.reserved, reference="overage absorbed")
+        cost = job.reserved - job.settled
+        page = _capped(book, page, cost)
+
+    shared = {"job": job.no, "attempt": batch.attempt, "batch": batch.no, "blob": blob, "ended_at": now}
+    insert_many(conn, outcomes, shared, Outcome.__struct_fields__, list(map(astuple, page)))
+    in_page = and_(
+        outcomes.c.job == job.no,
+        outcomes.c.position.between(page[0].position, page[-1].position),
+        outcomes.c.batch == batch.no,
+    )
+    book.note_each(_item_entries(in_page))
+    unhappy = [outcome for outcome in page if outcome.error_class]
+    if any(outcome.provider_cost and not outcome.response_hash for outcome in unhappy):
+        book.note_each(_loss_entries(in_page))
+    if any(outcome.retried for outcome in unhappy):
+        _add_next_attempts(conn, in_page)
+
+    released = sum([outcome.released for outcome in page])
+    customer_cost = sum([outcome.customer_cost for outcome in page])
+    book.move(job.held, job.held - released, cost, customer_cost)
+    ended = [outcome for outcome in unhappy if not outcome.retried]
+    statuses = Counter(outcome.status for outcome in ended)
+    change_job(
+        conn,
+        job,
+        completed=job.completed + len(page) - len(unhappy),
+        **{status: getattr(job, status) + count for status, count in statuses.items()},
+        error_counts=Counter(job.error_counts) + Counter(o.error_class for o in ended if o.status != "cancelled"),
+        held=job.held - released,
+        open_shares=job.open_shares - released,
+        billed_shares=job.billed_shares + released - sum(o.released for o in ended if not o.response_hash),
+        settled=job.settled + cost,
+        customer_settled=job.customer_settled + customer_cost,
+    )
+
+
+def close_batch(conn: Connection, step: BatchStep, is_fault: bool) -> None:
+    """Every item of the batch has its outcome: queue those to be retried, and let others have the room."""
+    gate, batch, now = step.gate, step.batch, step.gate.clock()
+    job = lock_job(conn, batch.job)
+    change_batch(conn, batch, **done(now))
+    if pending(job):
+        fund(open_book(conn, job, now), job, now)
+    elif job.status != Status.CANCEL_REQUESTED:
+        change_job(conn, job, status=Status.FINALIZING, finalizing_at=job.finalizing_at or now)
+    if is_fault:
+        change_job(conn, job, has_fault=True)
+    if code := _account_fault(conn, batch):
+        block_lane(conn, gate, batch, Waiting.PROVIDER_ACCOUNT, code)
+    elif batch.native_id:
+        note_ended(conn, batch, now)
+    if batch.unmatched:
+        message = (
+            f"Batch {batch.no} at {batch.provider} had {batch.unmatched} result lines that match none of its items."
+        )
+        raise_alert(conn, "unmatched_results", job.id, message, now)
+    first, last, size = span_of(conn, members(batch, batch.attempt + 1))
+    if size:
+        not_before = now + backoff(gate.config.jobs, batch.attempt)
+        add_batch(conn, job, batch.route, batch.attempt + 1, first, last, size, not_before, Waiting.RETRY_BACKOFF)
+    wake_held_back(conn, job.tenant_id, now)
+
+
+def _capped(book: Book, page: list[Outcome], left: Money) -> list[Outcome]:
+    """The same outcomes, with the tenant's costs cut so that they add up to no more than is left of the hold."""
+    capped = []
+    for outcome in page:
+        if outcome.cost > left:
+            outcome = Outcome(*astuple(outcome))
+            outcome.cost, outcome.customer_cost = left, book.terms.for_customer(left)
+        left -= outcome.cost
+        capped.append(outcome)
+    return capped
+
+
+def _item_entries(in_page: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
+    is_billed = outcomes.c.response_hash.is_not(None)
+    return (
+        select(
+            case((is_billed, "batch.item.settled"), else_="batch.item.refunded").label("kind"),
+            outcomes.c.position,
+            outcomes.c.attempt,
+            outcomes.c.cost.label("amount"),
+            outcomes.c.customer_cost.label("customer_amount"),
+            (-outcomes.c.cost).label("balance_change"),
+            (-outcomes.c.released).label("held_change"),
+        )
+        .where(in_page, outcomes.c.retried == 0)
+        .order_by(outcomes.c.position)
+    )
+
+
+def _loss_entries(in_page: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
+    zeros = (literal(0).label(name) for name in ("customer_amount", "balance_change", "held_change"))
+    return select(
+        literal(LOSS).label("kind"),
+        outcomes.c.position,
+        outcomes.c.attempt,
+        outcomes.c.provider_cost.label("amount"),
+        outcomes.c.error_code.label("reference"),
+        *zeros,
+    ).where(in_page, outcomes.c.response_hash.is_(None), outcomes.c.provider_cost > 0)
+
+
+def _add_next_attempts(conn: Connection, in_page: ColumnElement[bool]) -> None:
+    same = [column for column in items.c if column.name not in ("attempt", "retry_of_job", "retry_of_attempt")]
+    again = select(*same, items.c.attempt + 1).join_from(outcomes, items, OUTCOME_OF_ITEM)
+    conn.execute(insert(items).from_select([*same, items.c.attempt], again.where(in_page, outcomes.c.retried == 1)))
+
+
+def _account_fault(conn: Connection, batch: Record) -> str | None:
+    """The code with which the provider refused some of the batch's items for the operator's key or credit."""
+    in_range = (outcomes.c.job == batch.job, outcomes.c.position.between(batch.first_position, batch.last_position))
+    refused = (outcomes.c.batch == batch.no, outcomes.c.error_class == "provider_account")
+    code: str | None = conn.scalar(select(outcomes.c.error_code).where(*in_range, *refused).limit(1))
+    return code

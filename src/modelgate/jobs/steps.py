@@ -1,0 +1,69 @@
+"""The background work of jobs: which function takes each kind of task a step further."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import structlog
+from sqlalchemy import Connection, select
+
+from modelgate.gateway import Gateway
+from modelgate.jobs.batches import load_batch
+from modelgate.jobs.cleanup import clean_up
+from modelgate.jobs.collect import end_without_results
+from modelgate.jobs.drafts import drop_draft, tidy
+from modelgate.jobs.editing import next_step_at
+from modelgate.jobs.finish import finish_if_done
+from modelgate.jobs.lanes import give_turn
+from modelgate.jobs.retention import erase
+from modelgate.jobs.send import doubt, recover_upload, send
+from modelgate.jobs.states import ACTIVE, BATCH_TASK, JOB_TASK, LANE_TASK, BatchState, Status
+from modelgate.jobs.step import AT_ONCE, BatchStep
+from modelgate.jobs.tables import jobs
+from modelgate.jobs.watch import confirm, poll
+from modelgate.store.sql import Record
+from modelgate.store.tasks import Lease
+from modelgate.store.worker import Step
+
+# `send` passes through uploading and creating by itself. A step that starts in one follows a worker that died.
+BATCH_STEPS: dict[str, Callable[[BatchStep], Awaitable[float | None]]] = {
+    BatchState.WAITING: send,
+    BatchState.UPLOADING: recover_upload,
+    BatchState.CREATING: doubt,
+    BatchState.CONFIRMING: confirm,
+    BatchState.OPEN: poll,
+    BatchState.ENDING: end_without_results,
+    BatchState.CLEANING: clean_up,
+}
+
+
+def job_steps(gate: Gateway) -> dict[str, Step]:
+    steps = {JOB_TASK: _advance_job, BATCH_TASK: _advance_batch, LANE_TASK: give_turn}
+    return {kind: partial(step, gate) for kind, step in steps.items()}
+
+
+async def _advance_job(gate: Gateway, lease: Lease) -> float | None:
+    structlog.contextvars.bind_contextvars(job_id=lease.ref)
+    job = await tidy(gate, lease)
+    if job and job.status in ACTIVE:
+        job = await finish_if_done(gate, lease, job)
+    due_at = next_step_at(job, gate.clock())
+    if job is None or due_at is None or due_at > gate.clock():
+        return due_at
+    await (drop_draft if job.status == Status.DRAFT else erase)(gate, lease, job)
+    return None
+
+
+async def _advance_batch(gate: Gateway, lease: Lease) -> float | None:
+    due_at: float | None = AT_ONCE
+    while due_at == AT_ONCE:
+        job, batch = await gate.db.read(_job_and_batch, int(lease.ref))
+        structlog.contextvars.bind_contextvars(job_id=job.id)
+        if batch.state not in BATCH_STEPS:
+            return None
+        due_at = await BATCH_STEPS[batch.state](BatchStep(gate, lease, job, batch))
+    return due_at
+
+
+def _job_and_batch(conn: Connection, number: int) -> tuple[Record, Record]:
+    batch = load_batch(conn, number)
+    return conn.execute(select(jobs).where(jobs.c.no == batch.job)).one(), batch

@@ -1,0 +1,157 @@
+"""Follows a batch at its provider: finds it after a doubtful create, polls it, and gives up on it in the end."""
+
+import msgspec
+from sqlalchemy import Connection, select
+
+from modelgate.alerts import raise_alert
+from modelgate.clock import DAY, HOUR
+from modelgate.jobs import failures
+from modelgate.jobs.batches import change_batch
+from modelgate.jobs.collect import collect
+from modelgate.jobs.lanes import note_accepted
+from modelgate.jobs.send import record_created
+from modelgate.jobs.states import Waiting
+from modelgate.jobs.step import AT_ONCE, BatchStep, stop_reason
+from modelgate.jobs.tables import batches
+from modelgate.providers.base import AccountFault, Failure, OutcomeUnknown, Progress, ProviderError, Undecided, Unknown
+from modelgate.providers.capabilities import provider_profile
+from modelgate.store.sql import Record
+
+# Providers stamp an expiry some minutes late. Only after this long is a batch told to stop.
+OVERDUE_SECONDS = HOUR
+STALLED_SECONDS = DAY
+# A batch is polled after this share of its age, so its end is seen about that much late.
+POLL_SHARE = 0.1
+
+
+async def confirm(step: BatchStep) -> float:
+    """Look for the batch by its tag. It is sent again only when a look after the grace time finds nothing."""
+    gate, batch = step.gate, step.batch
+    looked_at = gate.clock()
+    give_up_at = batch.doubt_since + gate.config.jobs.find_grace_seconds
+    try:
+        native_id = await step.adapter.find(step.order, batch.sent_at, await gate.db.read(_others, batch))
+    except Undecided:
+        return await _next_poll(step, failures.LOST)
+    except ProviderError as error:
+        await _note_error(step, error, Waiting.CONFIRMING_SUBMISSION)
+        return await _next_poll(step, failures.LOST)
+    if native_id:
+        await step.lease.write(record_created, batch, native_id, gate.clock())
+        return AT_ONCE
+    if looked_at < give_up_at:
+        return float(min(gate.clock() + gate.config.jobs.poll_min_seconds, give_up_at))
+    never_made = OutcomeUnknown("not_created", "The create had no answer, and no batch was found.")
+    return await step.send_again(Waiting.PROVIDER_UNAVAILABLE, never_made)
+
+
+async def poll(step: BatchStep) -> float:
+    try:
+        progress = await step.adapter.poll(step.batch.native_id)
+        step.batch = await step.lease.write(_record_progress, step, progress)
+        if progress.phase == "queue_full":
+            full = progress.rest or Failure("rate_limit", "queue_full", "")
+            return await step.send_again(Waiting.PROVIDER_QUEUE_FULL, full)
+        if progress.phase == "ended":
+            if progress.rest and _ran_nothing_for_lack_of_credit(progress):
+                return await step.send_again(Waiting.PROVIDER_ACCOUNT, progress.rest)
+            return await collect(step, progress)
+        await _cancel_if_unwanted(step)
+    except Unknown as error:
+        return await _denied(step, error)
+    except ProviderError as error:
+        is_account = isinstance(error, AccountFault)
+        await _note_error(step, error, Waiting.PROVIDER_ACCOUNT if is_account else Waiting.PROVIDER_UNAVAILABLE)
+    return await _next_poll(step, failures.LOST if _has_ended(step.batch) else failures.STALLED)
+
+
+def _record_progress(conn: Connection, step: BatchStep, progress: Progress) -> Record:
+    batch, now = step.batch, step.gate.clock()
+    was_new = batch.progress is None or batch.progress["phase"] == "accepted"
+    if was_new and progress.phase in ("running", "ended") and not _ran_nothing_for_lack_of_credit(progress):
+        note_accepted(conn, step.gate, batch)
+    why = None
+    if progress.phase != "ended" and now > _due_by(step, progress.expires_at):
+        why = Waiting.PROVIDER_OVERDUE
+    elif progress.phase != "ended" and batch.cancel_sent_at is not None:
+        why = Waiting.PROVIDER_CANCELLING
+    return change_batch(
+        conn,
+        batch,
+        # Without the provider's words, which `describe` keeps only where the storage policy allows.
+        progress=msgspec.to_builtins(msgspec.structs.replace(progress, rest=None, bad_lines={})),
+        error=step.describe(progress.rest) if progress.rest else batch.error,
+        polled_at=now,
+        waiting_reason=why,
+        # An ended batch whose files are denied stays in doubt: the poll alone proves nothing of them.
+        doubt_since=batch.doubt_since if progress.phase == "ended" and _has_ended(batch) else None,
+    )
+
+
+async def _cancel_if_unwanted(step: BatchStep) -> None:
+    batch, now = step.batch, step.gate.clock()
+    unwanted = stop_reason(step.job, now) or now > _due_by(step, batch.progress["expires_at"]) + OVERDUE_SECONDS
+    if unwanted and batch.cancel_sent_at is None and batch.proved:
+        await step.adapter.cancel(batch.native_id)
+        await step.change(cancel_sent_at=now, waiting_reason=batch.waiting_reason or Waiting.PROVIDER_CANCELLING)
+
+
+async def _denied(step: BatchStep, error: Unknown) -> float:
+    now = step.gate.clock()
+    since = step.batch.doubt_since or now
+    await step.change(doubt_since=since, waiting_reason=Waiting.PROVIDER_LOST_BATCH, error=step.describe(error))
+    lost_at: float = since + step.gate.config.jobs.lost_after_seconds
+    if now >= lost_at:
+        return await _give_up(step, failures.LOST)
+    return min(_poll_time(step), lost_at)
+
+
+async def _note_error(step: BatchStep, error: ProviderError, why: Waiting) -> None:
+    await step.change(error=step.describe(error), waiting_reason=why)
+    if isinstance(error, AccountFault):
+        message = f"The provider refuses the account's key or credit ({step.describe(error)})."
+        await step.lease.write(raise_alert, Waiting.PROVIDER_ACCOUNT, step.batch.provider, message, step.gate.clock())
+
+
+async def _next_poll(step: BatchStep, verdict: Failure) -> float:
+    """When to ask again; or give up with `verdict`, if the provider has had all the time that it gets."""
+    batch = step.batch
+    # Results that exist are worth asking for as long as the provider keeps them.
+    patience = provider_profile(step.route.kind).results_kept_seconds if _has_ended(batch) else STALLED_SECONDS
+    if step.gate.clock() > _due_by(step, batch.progress and batch.progress["expires_at"]) + patience:
+        return await _give_up(step, verdict)
+    return _poll_time(step)
+
+
+def _poll_time(step: BatchStep) -> float:
+    settings, now = step.gate.config.jobs, step.gate.clock()
+    age = now - (step.batch.cancel_sent_at or step.batch.sent_at)
+    due_at: float = now + max(settings.poll_min_seconds, min(age * POLL_SHARE, settings.poll_max_seconds))
+    return min(due_at, step.job.expires_at) if now < step.job.expires_at else due_at
+
+
+async def _give_up(step: BatchStep, verdict: Failure) -> float:
+    message = f"Gave up on batch {step.batch.no} at {step.batch.provider}. {verdict.message}"
+    await step.lease.write(raise_alert, verdict.code, step.job.id, message, step.gate.clock())
+    return await step.end_with(verdict)
+
+
+def _due_by(step: BatchStep, stated: float | None) -> float:
+    """The end of the batch's own window."""
+    return float(stated or step.batch.sent_at + provider_profile(step.route.kind).window_seconds)
+
+
+def _has_ended(batch: Record) -> bool:
+    return batch.progress is not None and batch.progress["phase"] == "ended"
+
+
+def _ran_nothing_for_lack_of_credit(progress: Progress) -> bool:
+    return progress.rest is not None and progress.rest.error_class == "provider_account" and not progress.files
+
+
+def _others(conn: Connection, batch: Record) -> set[str]:
+    """The provider's ids of our other recent batches."""
+    recent = (batches.c.provider == batch.provider, batches.c.sent_at > batch.sent_at - HOUR)
+    return set(
+        conn.scalars(select(batches.c.native_id).where(*recent, batches.c.native_id.is_not(None), batches.c.proved))
+    )
