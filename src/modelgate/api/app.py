@@ -1,0 +1,47 @@
+"""Puts the routes together."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from sqlalchemy import select
+
+from modelgate.api import account, admin, admin_jobs, job_results, jobs, scopes, webhooks
+from modelgate.api.refusals import Error, render_refusals
+from modelgate.api.tracing import Tracing
+from modelgate.gateway import Gateway
+from modelgate.store.worker import Worker
+
+API_ROUTERS = (
+    account.router,
+    *scopes.routers,
+    jobs.router,
+    job_results.router,
+    admin.router,
+    admin_jobs.router,
+    webhooks.router,
+)
+
+
+def make_app(gate: Gateway, worker: Worker, serves_api: bool) -> FastAPI:
+    """Without `serves_api`, only what watches over a process is served."""
+    app = FastAPI(
+        title="Model Gate",
+        version=version("model-gate"),
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        responses={"4XX": {"model": Error}, "503": {"model": Error}},
+    )
+    app.state.gate, app.state.worker = gate, worker
+    app.add_middleware(Tracing)
+    render_refusals(app)
+
+    @app.get("/healthz", tags=["Operations"])
+    async def check_health() -> dict[str, bool]:
+        """200 when the gateway can reach its database."""
+        await gate.db.read(lambda conn: conn.scalar(select(1)))
+        return {"ok": True}
+
+    for router in API_ROUTERS if serves_api else ():
+        app.include_router(router)
+    return app

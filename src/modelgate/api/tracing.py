@@ -1,0 +1,47 @@
+"""Gives each call an id, and logs how it ended."""
+
+import time
+
+import structlog
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from modelgate.api.refusals import error_response
+from modelgate.errors import Outage
+from modelgate.ids import new_id
+
+QUIET_PATHS = ("/healthz", "/metrics")
+
+log = structlog.get_logger()
+
+
+class Tracing:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request_id, started, status = new_id("req"), time.perf_counter(), 0
+
+        async def send_with_id(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                message["headers"] = [*message["headers"], (b"x-model-gate-request-id", request_id.encode())]
+            await send(message)
+
+        structlog.contextvars.clear_contextvars()
+        structlog.contextvars.bind_contextvars(request_id=request_id)
+        app = self._app
+        if "\0" in scope["path"] or b"%00" in scope["query_string"]:
+            app = error_response(400, "invalid_request", "A URL may not hold the NUL character.")
+        try:
+            await app(scope, receive, send_with_id)
+        except Exception as error:
+            log.error("call_failed", exc_info=not isinstance(error.__cause__, Outage))
+            # Once a reply has begun, leaving it unfinished is how the caller learns that it is not whole.
+            if not status:
+                message = f"The gateway failed. Its log has more under {request_id}."
+                await error_response(500, "internal_error", message)(scope, receive, send_with_id)
+        if scope["path"] not in QUIET_PATHS:
+            ids = {name: value for name, value in scope.get("path_params", {}).items() if name == "job_id"}
+            milliseconds = round((time.perf_counter() - started) * 1000, 1)
+            log.info("call", method=scope["method"], path=scope["path"], status=status, ms=milliseconds, **ids)

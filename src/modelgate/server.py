@@ -1,0 +1,79 @@
+"""Runs a gateway's HTTP server and workers."""
+
+import asyncio
+import gc
+import socket
+import sys
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from typing import Literal
+
+import uvicorn
+
+from modelgate.api.app import make_app
+from modelgate.gateway import Gateway
+from modelgate.jobs.steps import job_steps
+from modelgate.settings import SettingsError
+from modelgate.store import receipts
+from modelgate.store.worker import SHUTDOWN_SECONDS, Worker
+
+Role = Literal["all", "api", "worker"]
+
+# Most steps wait on a provider. Those that use memory are bounded apart, by `Gateway.bulk_steps`.
+WORKER_SLOTS = 32
+
+
+def make_worker(gate: Gateway) -> Worker:
+    return Worker(gate.queue, {**job_steps(gate), receipts.SWEEP: receipts.sweep}, WORKER_SLOTS)
+
+
+@asynccontextmanager
+async def serving(gate: Gateway, role: Role = "all", host: str = "127.0.0.1", port: int = 0) -> AsyncIterator[str]:
+    """Serve until the block ends, then let running calls and steps finish. Yields the URL."""
+    worker = make_worker(gate)
+    app = make_app(gate, worker, serves_api=role != "worker")
+    options = uvicorn.Config(
+        app,
+        http="httptools",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+    )
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+        )
+    except OSError as error:
+        raise SettingsError(f"Cannot listen on {host}:{port}: {error.strerror}") from error
+    server = _Server(options)
+    async with AsyncExitStack() as stack:
+        stack.enter_context(listener)
+        if role != "api":
+            await stack.enter_async_context(worker.running())
+        running = asyncio.create_task(server.serve([listener]))
+        try:
+            yield f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            await running
+
+
+def tune_interpreter() -> None:
+    """For a process that is a gateway and nothing else. Call it once everything is imported."""
+    # A call needs the interpreter's lock many times, and waits this long for it whenever a bulk step has it.
+    sys.setswitchinterval(0.0005)
+    # Bulk steps make many short-lived objects and no cycles; the default would search them all the time.
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals belong to whoever runs the gateway, which has workers to stop too."""
+        yield
