@@ -1,4 +1,4 @@
-"""Renders every failure in the one error shape of the native routes."""
+"""Renders every failure in the error shape of the route that was called."""
 
 from collections.abc import Sequence
 from http import HTTPStatus
@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from modelgate.api.fields import Output
+from modelgate.api.sdk_errors import face_of, sdk_error
 from modelgate.errors import Invalid, Outage, Problem, Refusal
 
 log = structlog.get_logger()
@@ -42,15 +43,21 @@ def as_refusal(problems: Sequence[Any]) -> Invalid:
     return Invalid("invalid_request", message, field(problems[0]) or None)
 
 
-def error_response(status: int, code: str, message: str, field: str | None = None, **details: Any) -> Response:
-    body = {"error": code, "message": message, "field": field, "problems": [], **details}
+def error_response(
+    path: str, status: int, code: str, message: str, field: str | None = None, **details: Any
+) -> Response:
+    if face := face_of(path):
+        body = sdk_error(face, status, code, message, field, details)
+    else:
+        body = msgspec.json.encode({"error": code, "message": message, "field": field, "problems": [], **details})
     headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}.get(status)
-    return Response(msgspec.json.encode(body), status, headers, "application/json")
+    return Response(body, status, headers, "application/json")
 
 
-async def _render(_: Request, error: Exception) -> Response:
+async def _render(request: Request, error: Exception) -> Response:
+    path = request.scope["path"]
     if isinstance(error, HTTPException):
-        response = error_response(error.status_code, HTTPStatus(error.status_code).name.lower(), error.detail)
+        response = error_response(path, error.status_code, HTTPStatus(error.status_code).name.lower(), error.detail)
         response.headers.update(error.headers or {})
         return response
     if isinstance(error, RequestValidationError):
@@ -60,7 +67,7 @@ async def _render(_: Request, error: Exception) -> Response:
     elif not isinstance(error, Refusal):
         log.error("disk_unavailable", reason=str(error))
         error = Outage("disk_unavailable", "The gateway's disk is unavailable or full. Try again soon.")
-    return error_response(error.status, error.code, error.message, error.field, **error.details)
+    return error_response(path, error.status, error.code, error.message, error.field, **error.details)
 
 
 def render_refusals(app: FastAPI) -> None:

@@ -32,7 +32,7 @@ class Tracing:
         structlog.contextvars.bind_contextvars(request_id=request_id)
         app = self._app
         if "\0" in scope["path"] or b"%00" in scope["query_string"]:
-            app = error_response(400, "invalid_request", "A URL may not hold the NUL character.")
+            app = error_response(scope["path"], 400, "invalid_request", "A URL may not hold the NUL character.")
         try:
             await app(scope, receive, send_with_id)
         except Exception as error:
@@ -40,7 +40,7 @@ class Tracing:
             # Once a reply has begun, leaving it unfinished is how the caller learns that it is not whole.
             if not status:
                 message = f"The gateway failed. Its log has more under {request_id}."
-                await error_response(500, "internal_error", message)(scope, receive, send_with_id)
+                await error_response(scope["path"], 500, "internal_error", message)(scope, receive, send_with_id)
         if scope["path"] not in QUIET_PATHS:
             ids = {name: value for name, value in scope.get("path_params", {}).items() if name == "job_id"}
             milliseconds = round((time.perf_counter() - started) * 1000, 1)

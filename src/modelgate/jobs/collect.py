@@ -18,6 +18,7 @@ from modelgate.jobs.states import BatchState, Waiting
 from modelgate.jobs.step import AT_ONCE, BatchStep, stop_reason
 from modelgate.jobs.tables import items
 from modelgate.providers.base import Failure, Progress
+from modelgate.providers.faults import EXPIRED
 from modelgate.store.sql import Record
 
 COLUMNS = ("position", "reply_form", "input_tokens", "capped_tokens", "uncapped_answers")
@@ -34,12 +35,12 @@ async def collect(step: BatchStep, progress: Progress) -> float:
             await step.lease.write(_disown, step)
             return AT_ONCE
         await step.change(proved=True, unmatched=file.unmatched, doubt_since=None)
-        results: Results = file.result
         rest = progress.rest or (failures.UNMATCHED if file.unmatched else failures.MISSING)
         if progress.bad_lines:
             blamed = await gate.db.read(_by_position, step.batch, progress.bad_lines)
-            results, rest = (lambda position, _: blamed.get(position)), failures.SUNK if blamed else rest
-        await _settle_pages(step, results, rest)
+            await _settle_pages(step, lambda position, form: file.result(position, form) or blamed.get(position), rest)
+        else:
+            await _settle_pages(step, file.result, rest)
     await step.lease.write(close_batch, step, failures.is_fault(progress.rest))
     return AT_ONCE
 
@@ -130,7 +131,7 @@ class Page:
         retried = self._may_retry and failure.error_class in failures.RETRIED_IN_JOB and failure is not failures.STALLED
         outcome = Outcome(position, failures.status_for(failure), 0 if retried else pricing.share(*size))
         outcome.retried, outcome.error_class, outcome.error_code = int(retried), failure.error_class, failure.code
-        if failure in failures.PRESUMED_RUN:
+        if failure.code in failures.PRESUMED_RUN:
             outcome.provider_cost = pricing.tariff.charge(pricing.expected_usage(*size))[0]
         if failure.message and failure.code not in failures.OWN:
             outcome.start, outcome.length = self._store_reason(failure.message)
@@ -141,7 +142,7 @@ class Page:
         if self._stop:
             return self._stop
         if self._step.batch.cancel_sent_at is not None:
-            return Failure("expired", "batch_expired", "The provider did not finish this item within its window.")
+            return EXPIRED
         return cancelled
 
     def _store_reason(self, message: str) -> tuple[int, int]:

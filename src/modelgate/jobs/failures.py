@@ -1,6 +1,7 @@
 """The ways that the gateway itself ends an item, and what follows from each class of error."""
 
 from modelgate.providers.base import Failure
+from modelgate.providers.faults import EMPTY, UNREADABLE
 
 CANCELLED = Failure("cancelled", "job_cancelled", "The job was cancelled before this item had an answer.")
 JOB_EXPIRED = Failure("expired", "job_expired", "The job reached its expires_at before this item had an answer.")
@@ -12,13 +13,13 @@ MISSING = Failure("provider", "missing_result", "The provider's results had no l
 UNMATCHED = Failure(
     "provider", "unmatched_result", "The provider's results had lines that match no item, and none for this one."
 )
-UNREADABLE = Failure("provider", "unreadable_result", "The provider's answer was empty or could not be read.")
-SUNK = Failure("provider", "batch_failed", "The provider refused the whole batch because of another item.")
 UNSENDABLE = Failure("validation", "request_not_sendable", "The request no longer fits this model's limits.")
 
 # The provider may well have charged for these. The operator bears that, at the item's estimate.
-PRESUMED_RUN = frozenset({STALLED, LOST, WRITTEN_OFF, MISSING, UNMATCHED, UNREADABLE})
-OWN = {failure.code: failure for failure in (CANCELLED, JOB_EXPIRED, MAX_COST, SUNK, UNSENDABLE, *PRESUMED_RUN)}
+_PRESUMED_RUN = (STALLED, LOST, WRITTEN_OFF, MISSING, UNMATCHED, UNREADABLE, EMPTY)
+PRESUMED_RUN = frozenset(failure.code for failure in _PRESUMED_RUN)
+# Their messages are ours, so they need not be stored.
+OWN = {failure.code: failure for failure in (CANCELLED, JOB_EXPIRED, MAX_COST, UNSENDABLE, *_PRESUMED_RUN)}
 
 RETRIED_IN_JOB = frozenset({"provider", "rate_limit", "expired"})
 

@@ -10,8 +10,8 @@ from msgspec import Raw
 from modelgate.dialects import read_reply, translate_reply
 from modelgate.dialects.types import Endpoint, Reply, UnreadableReply
 from modelgate.gateway import Gateway
-from modelgate.jobs import failures
 from modelgate.providers.base import BatchAdapter, Failure, Progress
+from modelgate.providers.faults import UNREADABLE
 from modelgate.routing import Target
 from modelgate.store.sql import Record
 
@@ -78,7 +78,7 @@ class ResultFile:
             model, sent_at = self._target.route.model, int(self._batch.sent_at)
             return translate_reply(wire, self._endpoint, body, reply_form, model=model, now=sent_at), reply
         except UnreadableReply:
-            return failures.UNREADABLE
+            return UNREADABLE
 
     def _each_line(self) -> Iterator[bytes]:
         with open(self._descriptor, "rb", READ_BUFFER_BYTES, closefd=False) as file:

@@ -14,7 +14,7 @@ from modelgate.providers.base import BadWebhook, Cue, Failure, Framing, Order, P
 from modelgate.providers.faults import CANCELLED, EMPTY, EXPIRED, NOT_JSON, UNREADABLE, read_failure
 from modelgate.providers.http import Client, FileSlice
 from modelgate.providers.lines import EMPTY_BODY_BYTES, read_counts, read_custom_id
-from modelgate.providers.listing import is_before, walk
+from modelgate.providers.listing import is_before, read_time, walk
 from modelgate.settings import ProviderSettings
 
 # The later version refuses temperature, top_p and top_k on every model.
@@ -28,6 +28,7 @@ class Batch(Struct):
     id: str
     processing_status: str = "unknown"
     created_at: Any = None
+    expires_at: Any = None
     cancel_initiated_at: Any = None
     request_counts: dict[str, Any] | None = None
 
@@ -111,7 +112,7 @@ class AnthropicAdapter:
         batch = await self._client.call("GET", self._client.url(f"{BATCHES}/{batch_id}"), Batch)
         counts = read_counts(batch.request_counts)
         if batch.processing_status != "ended":
-            return Progress("running", batch.processing_status, counts)
+            return Progress("running", batch.processing_status, counts, expires_at=read_time(batch.expires_at))
         # Items that were cancelled or expired have lines of their own, so `rest` matters only if those are missing.
         rest = CANCELLED if batch.cancel_initiated_at else EXPIRED if counts.get("expired") else None
         return Progress("ended", batch.processing_status, counts, ["results"], rest)

@@ -73,6 +73,7 @@ class Progress(Struct, frozen=True):
     # For an ended batch that was cancelled, expired or failed: what became of the items that have no result line.
     rest: Failure | None = None
     bad_lines: dict[int, Failure] = {}  # the manifest lines, from 1, that a failed batch blames
+    expires_at: float | None = None  # the end of its window, where the provider states it
 
 
 @dataclass(frozen=True)

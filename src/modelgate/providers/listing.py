@@ -30,7 +30,7 @@ async def walk(read_page: PageReader[T], since: float = 0) -> AsyncIterator[T]:
             yield entry
         if not cursor:
             return
-        times = [moment for entry in entries if (moment := _seconds(entry.created_at)) is not None]
+        times = [moment for entry in entries if (moment := read_time(entry.created_at)) is not None]
         if times:
             first = times[0] if first is None else first
             # No provider promises an order, so stop early only in a list that is seen to run from new to old.
@@ -41,11 +41,11 @@ async def walk(read_page: PageReader[T], since: float = 0) -> AsyncIterator[T]:
 
 def is_before(entry: Listed, since: float) -> bool:
     """Whether the entry is surely older, though the provider's clock may differ from ours."""
-    created = _seconds(entry.created_at)
+    created = read_time(entry.created_at)
     return created is not None and created < since - CLOCK_SKEW_SECONDS
 
 
-def _seconds(stamp: Any) -> float | None:
+def read_time(stamp: Any) -> float | None:
     if isinstance(stamp, int | float):
         return stamp
     try:

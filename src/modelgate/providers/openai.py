@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Container, Mapping
 from contextlib import aclosing, suppress
 from functools import partial
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal
 
 import aiohttp
 import msgspec
@@ -14,7 +14,7 @@ from modelgate.providers.base import Cue, Failure, Framing, Order, Progress, Und
 from modelgate.providers.faults import BATCH_FAILED, CANCELLED, EMPTY, EXPIRED, NOT_JSON, UNREADABLE, read_failure
 from modelgate.providers.http import Client, FileSlice
 from modelgate.providers.lines import EMPTY_BODY_BYTES, read_counts, read_custom_id
-from modelgate.providers.listing import walk
+from modelgate.providers.listing import read_time, walk
 from modelgate.providers.webhooks import read_signed_event
 from modelgate.settings import ProviderSettings
 
@@ -46,6 +46,7 @@ class Batch(Struct):
     error_file_id: str | None = None
     request_counts: dict[str, Any] | None = None
     errors: Errors | None = None
+    expires_at: Any = None
 
 
 class Response(Struct, gc=False):
@@ -103,7 +104,8 @@ class OpenAIAdapter:
         batch = await self._client.call("GET", self._client.url(f"batches/{batch_id}"), Batch)
         counts = read_counts(batch.request_counts)
         if batch.status not in ("completed", "failed", "expired", "cancelled"):
-            return Progress("accepted" if batch.status == "validating" else "running", batch.status, counts)
+            phase: Literal["accepted", "running"] = "accepted" if batch.status == "validating" else "running"
+            return Progress(phase, batch.status, counts, expires_at=read_time(batch.expires_at))
         # The counts can say that nothing ran when a file says otherwise, so every file that has an id is read.
         files = [file for file in (batch.output_file_id, batch.error_file_id) if file]
         if batch.status == "failed":
