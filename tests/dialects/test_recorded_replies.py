@@ -5,6 +5,7 @@ import msgspec
 import pytest
 
 from modelgate.dialects import read_reply
+from tests.dialects.helpers import KINDS, as_sdk_object
 
 SAMPLES = Path(__file__).parents[3] / "shared/samples/results"
 OPENAI_ENDPOINTS = {"chat.completion": "chat.completions", "response": "responses", "list": "embeddings"}
@@ -36,3 +37,11 @@ def test_every_recorded_answer_is_billed_as_expected():
         assert not (reply.estimated or reply.blocked or reply.broken or reply.free or reply.tier), name
         found[name] = {kind: getattr(reply.usage, kind) for kind in ("input", "cache_read", "cache_write", "output")}
     assert found == {name: line["billable"] for name, line in expected.items() if line["outcome"] == "completed"}
+
+
+def test_every_recorded_chat_answer_is_valid_for_the_other_two_sdks():
+    answers = [(endpoint, body) for _, endpoint, body in recorded_answers() if endpoint in KINDS]
+    assert len(answers) == 15
+    for endpoint, body in answers:
+        for target in KINDS.keys() - {endpoint}:
+            assert "sample" in as_sdk_object(endpoint, target, body).model_dump_json().lower()

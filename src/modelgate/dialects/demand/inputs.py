@@ -19,7 +19,7 @@ _FOREIGN = {
 def inspect_embeddings(body: Body) -> Demand:
     refuse_foreign(body, _FOREIGN, "embeddings")
     given = body.get("input")
-    inputs = given if type(given) is list and not _is_tokens(given) else [given]
+    inputs: list[Any] = given if type(given) is list and not _is_tokens(given) else [given]
     if not 1 <= len(inputs) <= _MAX_INPUTS:
         raise invalid("input", f"a list of 1 to {_MAX_INPUTS:,} inputs")
     tally = Tally()
