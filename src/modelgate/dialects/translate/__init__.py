@@ -17,7 +17,7 @@ from modelgate.dialects.translate.from_messages import messages_to_chat
 from modelgate.dialects.translate.to_chat import finish_chat
 from modelgate.dialects.translate.to_gemini import chat_to_gemini
 from modelgate.dialects.translate.to_messages import chat_to_messages
-from modelgate.dialects.types import BadRequest, Body, Endpoint, ModelProfile, UnreadableReply
+from modelgate.dialects.types import BadRequest, Body, Endpoint, ModelProfile, UnreadableReply, Usage
 
 _TO_HUB: dict[Endpoint, Callable[[Body], Hub]] = {"messages": messages_to_chat, "generate_content": gemini_to_chat}
 _FROM_HUB: dict[Endpoint, Callable[[Body, ModelProfile, int], Body]] = {
@@ -50,12 +50,22 @@ def render_request(
 
 
 def translate_reply(
-    source: Endpoint, target: Endpoint, raw: bytes | Raw, reply_form: int, *, model: str, now: int
+    source: Endpoint,
+    target: Endpoint,
+    raw: bytes | Raw,
+    reply_form: int,
+    *,
+    model: str,
+    now: int,
+    usage: Usage | None = None,
 ) -> bytes:
-    """An answer in the provider's dialect, `source`, written in the caller's, `target`. Raises UnreadableReply."""
+    """An answer in the provider's dialect, `source`, written in the caller's, `target`. Raises UnreadableReply.
+
+    Pass the `usage` that `read_reply` gave for this answer, if it is at hand, to save reading it again.
+    """
     if source == target:
         return bytes(raw)
-    usage = read_reply(source, raw).usage
+    usage = usage or read_reply(source, raw).usage
     try:
         if target == "embeddings":
             answer = embeddings.reply_as_embeddings(raw, usage, reply_form, model)

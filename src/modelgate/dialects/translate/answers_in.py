@@ -1,7 +1,7 @@
 """A chat answer in any of the three dialects, read into OpenAI chat's terms."""
 
 from collections.abc import Callable
-from hashlib import blake2s
+from hashlib import sha256
 from typing import Any, Literal
 
 from msgspec import Raw, Struct
@@ -33,7 +33,7 @@ class Choice(Struct, gc=False):
 
 def fingerprint(raw: bytes | Raw) -> str:
     """For ids that must be the same each time that one answer is translated."""
-    return blake2s(memoryview(raw), digest_size=12).hexdigest()
+    return sha256(memoryview(raw)).hexdigest()[:24]
 
 
 class _Function(Wire):
