@@ -4,7 +4,7 @@ import hashlib
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -16,26 +16,28 @@ IMAGE_TOKENS = 258
 DEFAULT_DIMENSIONS = 1536
 REFUSAL = "The sandbox was told to refuse this."
 
+Count = Annotated[int, msgspec.Meta(ge=0)]
+
 _DIRECTIVE = re.compile(r"\[sandbox:([^\]]*)\]")
 
 
 class Script(Strict):
     """The `[sandbox: …]` directive of a prompt."""
 
-    error: int | None = None
+    error: Annotated[int, msgspec.Meta(ge=400, le=599)] | None = None
     no_credit: bool = False
-    times: int | None = None
+    times: Count | None = None
     blocked: bool = False
     refusal: bool = False
     category: str = "general_harms"
     empty_length: bool = False
-    input_tokens: int | None = None
-    cached: int = 0
-    cache_write: int = 0
-    output_tokens: int | None = None
-    thoughts: int = 0
+    input_tokens: Count | None = None
+    cached: Count = 0
+    cache_write: Count = 0
+    output_tokens: Count | None = None
+    thoughts: Count = 0
     no_usage: bool = False
-    searches: int = 0
+    searches: Annotated[int, msgspec.Meta(ge=0, le=1000)] = 0
     tier: str | None = None
     delay: float = 0
 

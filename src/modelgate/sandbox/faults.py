@@ -54,7 +54,7 @@ class Fault:
 
 
 def fault_for_call(faults: list[Fault], operation: str) -> Fault | None:
-    """Faults on one operation strike one to a call, in the order given."""
+    """One fault strikes a call: the first, in the order given, that is due."""
     for fault in faults:
         if fault.operation == operation and fault.kind in CALL_KINDS and fault.strikes():
             return fault

@@ -108,12 +108,11 @@ def _example(schema: Any, root: Json, text: str, depth: int) -> Any:
     raise ValueError(f"'{kind}' is not a type")
 
 
-def _number(schema: Json) -> float:
+def _number(schema: dict[str, float]) -> float:
     step = schema.get("multipleOf", 1)
     low = schema.get("minimum", schema.get("exclusiveMinimum", -math.inf))
     high = schema.get("maximum", schema.get("exclusiveMaximum", math.inf))
     near = round(min(max(step, low), high) / step) * step
     excluded = (schema.get("exclusiveMinimum"), schema.get("exclusiveMaximum"))
     fitting = (value for value in (near, near + step, near - step) if low <= value <= high and value not in excluded)
-    number: float = next(fitting, (low + high) / 2)
-    return number
+    return next(fitting, (low + high) / 2)

@@ -295,7 +295,7 @@ def _usage(request: Request, answer: Answer, context: Context) -> Json:
 
 def events(_: Ask, body: Json) -> Iterator[bytes]:
     ending = {key: body[key] for key in ("stop_reason", "stop_sequence", "stop_details")}
-    begun = body | dict.fromkeys(ending) | {"content": []}
+    begun: Json = body | dict.fromkeys(ending) | {"content": []}
     closing: Json = {"delta": ending}
     if usage := body.get("usage"):
         totals = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")

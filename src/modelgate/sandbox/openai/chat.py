@@ -222,8 +222,8 @@ def events(ask: Ask, body: Json) -> Iterator[bytes]:
     if with_usage:
         head["usage"] = None
     for choice in body["choices"]:
-        steps = [(delta, None) for delta in _deltas(choice["message"])] + [({}, choice["finish_reason"])]
-        for delta, finish in steps:
+        steps: list[tuple[Json, str | None]] = [(delta, None) for delta in _deltas(choice["message"])]
+        for delta, finish in (*steps, ({}, choice["finish_reason"])):
             step = {"index": choice["index"], "delta": delta, "logprobs": None, "finish_reason": finish}
             yield event(head | {"choices": [step]})
     if with_usage and "usage" in body:

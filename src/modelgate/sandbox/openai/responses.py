@@ -77,6 +77,13 @@ class Request(Strict):
 
 
 _read_request = rules.WORDING.reader(Request)
+_NO_IMAGES = {
+    "input_tokens": 0,
+    "input_tokens_details": {"image_tokens": 0, "text_tokens": 0},
+    "output_tokens": 0,
+    "output_tokens_details": {"image_tokens": 0, "text_tokens": 0},
+    "total_tokens": 0,
+}
 _INCOMPLETE = {"length": {"reason": "max_output_tokens"}, "blocked": {"reason": "content_filter"}}
 
 
@@ -166,7 +173,7 @@ def reply(ask: Ask, answer: Answer, context: Context) -> Json:
         "temperature": request.temperature,
         "text": request.text or Text(Format("text")),
         "tool_choice": request.tool_choice or "auto",
-        "tool_usage": {"web_search": {"num_requests": answer.script.searches}},
+        "tool_usage": {"image_gen": _NO_IMAGES, "web_search": {"num_requests": answer.script.searches}},
         "tools": request.tools or [],
         "top_logprobs": request.top_logprobs or 0,
         "top_p": request.top_p,
