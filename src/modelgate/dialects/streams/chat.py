@@ -52,6 +52,7 @@ class _Terms(Wire):
     service_tier: Any = None
 
 
+_EMPTY = _Delta()
 _decode = Decoder(_Chunk).decode
 _decode_terms = Decoder(_Terms).decode
 _decode_fields = Decoder(dict[str, Raw]).decode
@@ -74,10 +75,13 @@ class ChatRelay(Relay):
         for choice in chunk.choices or ():
             if delta := choice.delta:
                 text = delta.content
-                if type(text) is str and text and not delta.tool_calls:
+                if type(text) is str:
                     self._weight += text_weight(text)
-                else:
-                    self._weight += _weight_of(delta)
+                elif text:
+                    self._weight += json_weight(text)
+                delta.content = None
+                if delta != _EMPTY:
+                    self._weight += _weight_beside_content(delta)
                     if delta.refusal:
                         self._refused.add(choice.index)
             if choice.finish_reason or choice.index not in self._finishes:
@@ -86,7 +90,7 @@ class ChatRelay(Relay):
                 self._check_finished()
         if chunk.usage:
             return self._take_usage(chunk, event, data)
-        return event if chunk.choices else self._take_other(event, data)
+        return self._take_other(event, data) if chunk.choices is None else event
 
     def _take_usage(self, chunk: _Chunk, event: bytes, data: bytes) -> bytes:
         self._usage = chunk.usage
@@ -125,11 +129,11 @@ class ChatRelay(Relay):
         return {"choices": choices, "usage": self._usage} | {k: v for k, v in terms.items() if type(v) is str}
 
 
-def _weight_of(delta: _Delta) -> int:
-    written = [delta.content, delta.refusal, delta.reasoning_content or delta.reasoning]
+def _weight_beside_content(delta: _Delta) -> int:
+    written = [delta.refusal, delta.reasoning_content or delta.reasoning]
     if delta.audio:
         written.append(delta.audio.transcript)
-    weight = sum(text_weight(each) if type(each) is str else json_weight(each) for each in written if each)
+    weight = sum(text_weight(each) for each in written if each)
     for function in (delta.function_call, *(call.function for call in delta.tool_calls or ())):
         if function:
             arguments = function.arguments or ""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta
@@ -20,7 +20,7 @@ from modelgate.dialects.streams.failures import (
     mentions_error,
     read_failure,
 )
-from modelgate.dialects.streams.sse import DONE, MAX_EVENT_BYTES, data_of, plain_event, take_events
+from modelgate.dialects.streams.sse import BLANK_LINES, DONE, MAX_EVENT_BYTES, data_of, take_events
 from modelgate.dialects.tokens import tokens
 from modelgate.dialects.types import Body, Endpoint, Reply, UnreadableReply, Usage
 
@@ -70,11 +70,20 @@ class Relay(ABC):
         """The whole events that the caller may have now."""
         if self.over:
             return b""
-        if not self._buffer and len(chunk) <= MAX_EVENT_BYTES and (plain := plain_event(chunk)):
-            try:
-                return self._take(chunk, plain[1])
-            except UNREADABLE:
-                return self._take_other(chunk, plain[1])
+        # Nearly every chunk is one whole event with one line of data. This is cheaper than a regular expression.
+        line, _, rest = chunk.partition(b"\n")
+        field, _, data = line.partition(b":")
+        if field == b"event":
+            line, _, rest = rest.partition(b"\n")
+            field, _, data = line.partition(b":")
+        if field != b"data" or rest not in BLANK_LINES or not data or self._buffer or len(chunk) > MAX_EVENT_BYTES:
+            return self._feed_buffered(chunk)
+        try:
+            return self._take(chunk, data)
+        except UNREADABLE:
+            return self._take_other(chunk, data)
+
+    def _feed_buffered(self, chunk: bytes) -> bytes:
         searched = len(self._buffer)
         self._buffer += chunk
         ready = []
@@ -103,14 +112,14 @@ class Relay(ABC):
 
     def reply(self) -> Reply:
         """What to bill if the stream ends now."""
-        reply = self._read(self._outline("x" if self._weight else ""))
-        if self._counted and not reply.estimated and not (reply.free and self._weight):
+        reply = self._read(self._outline("x" if self.started else ""))
+        if self._counted and not reply.estimated and not (reply.free and self.started):
             return reply
         # An outline with no text yields whatever counts have come, even if they leave out the output.
         known = self._read(self._outline("")).usage
-        usage = replace(known, output=max(known.output, tokens(self._weight)))
+        usage = replace(known, output=max(known.output, tokens(self._weight), int(self.started)))
         broken = reply.broken if self._finished else None
-        return Reply(usage, True, reply.blocked, reply.free and not self._weight, broken, reply.tier)
+        return Reply(usage, True, reply.blocked, reply.free and not self.started, broken, reply.tier)
 
     @abstractmethod
     def _take(self, event: bytes, data: bytes) -> bytes:
@@ -162,7 +171,7 @@ class Relay(ABC):
     def _failure_in(self, text: bytes) -> Failure:
         return read_failure(text, self._audience.clean)
 
-    def _read(self, outline: Any) -> Reply:
+    def _read(self, outline: Body) -> Reply:
         try:
             return read_reply(self._wire, msgspec.json.encode(outline))
         except (UnreadableReply, RecursionError):

@@ -30,6 +30,7 @@ class _Event(Wire):
     delta: Any = None
     item: _Item | None = None
     response: Body | None = None
+    error: Any = None
 
 
 _decode = Decoder(_Event).decode
@@ -45,10 +46,15 @@ class ResponsesRelay(Relay):
         self._tier: Any = None
         self._searches: list[_Item] = []
         self._failed_event = b""
+        self._item_begun = False
+
+    @property
+    def started(self) -> bool:
+        return self._item_begun or super().started  # hidden reasoning and searches are output with no text
 
     def _take(self, event: bytes, data: bytes) -> bytes:
         step = _decode(data)
-        if step.type == "error":
+        if step.error or step.type == "error":
             return self._fail(self._failure_in(data))
         if step.sequence_number is not None:
             self._sequence_number = step.sequence_number
@@ -58,7 +64,7 @@ class ResponsesRelay(Relay):
         elif step.response is not None:
             return self._take_response(step.type, step.response, event, data)
         elif step.item:
-            self._weight = self._weight or 1
+            self._item_begun = True
             if step.type == "response.output_item.done" and step.item.type in _CALLS_WITH_FEES:
                 self._searches.append(step.item)
         return event

@@ -7,9 +7,9 @@ import msgspec
 
 MAX_EVENT_BYTES = 32 * 1024 * 1024
 DONE = b"data: [DONE]\n\n"
+BLANK_LINES = (b"\n", b"\r\n")
 
-# Nearly every chunk is exactly one event with one line of data.
-plain_event = re.compile(rb"(?:event:[^\n]*+\n)?+data:([^\n]*+)\n\r?\n").fullmatch
+_plain_event = re.compile(rb"(?:event:[^\n]*+\n)?+data:([^\n]*+)\n\r?\n").fullmatch
 _blank_line = re.compile(rb"\n\r?\n").search
 _FIELDS = (b":", b"data:", b"event:", b"id:", b"retry:")
 
@@ -18,7 +18,7 @@ def take_events(buffer: bytearray, searched: int) -> Iterator[bytes]:
     """Removes each whole event from the buffer, whose first `searched` bytes are known to hold none."""
     start = max(0, searched - 2)
     while True:
-        if buffer.startswith((b"\n", b"\r\n")):  # a spare blank line stands alone, wherever the chunks were cut
+        if buffer.startswith(BLANK_LINES):  # a spare blank line stands alone, wherever the chunks were cut
             end = buffer.index(b"\n") + 1
         elif blank := _blank_line(buffer, start):
             end = blank.end()
@@ -32,7 +32,7 @@ def take_events(buffer: bytearray, searched: int) -> Iterator[bytes]:
 
 def data_of(event: bytes) -> bytes | None:
     """Empty for a comment. None for text that is no event, which is how some servers send an error."""
-    if plain := plain_event(event):
+    if plain := _plain_event(event):
         return plain[1]
     lines = event.splitlines()
     data = [line[5:] for line in lines if line.startswith(b"data:")]
