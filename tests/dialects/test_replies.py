@@ -66,15 +66,24 @@ def test_gemini_searches_are_counted_as_the_model_is_billed(model, fees):
 
 
 @pytest.mark.parametrize("endpoint", KINDS)
-@pytest.mark.parametrize("count", [None, "many", -5, 0, 2**40])
+@pytest.mark.parametrize("count", [None, "many", -5, 2**40])
 def test_unreadable_usage_is_flagged_and_estimated(endpoint, count):
     """B5"""
     body = text_reply(endpoint, "word" * 100)
     key = "usageMetadata" if endpoint == GEMINI else "usage"
     first, second = body[key]
-    for usage in None, {"units": 3}, "none", {first: count, second: count}, {first: 10, second: count}:
+    for usage in None, {"units": 3}, "none", {first: 0, second: 0}, {first: 10, second: count}:
         reply = read(endpoint, {**body, key: usage})
         assert (reply.estimated, reply.usage) == (True, Usage(output=100))
+
+
+@pytest.mark.parametrize("endpoint", KINDS)
+@pytest.mark.parametrize("counts", [(10, 0), (0, 10)])
+def test_a_count_of_zero_beside_another_is_billed_as_reported(endpoint, counts):
+    body = text_reply(endpoint, "word" * 100)
+    key = "usageMetadata" if endpoint == GEMINI else "usage"
+    reply = read(endpoint, {**body, key: dict(zip(body[key], counts, strict=True))})
+    assert (reply.estimated, reply.usage.input, reply.usage.output) == (False, *counts)
 
 
 def test_only_moderations_need_no_usage():

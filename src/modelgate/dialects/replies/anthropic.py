@@ -64,7 +64,7 @@ def read_message(raw: bytes | Raw) -> Reply:
         raise UnreadableReply("The reply has neither content nor a stop reason.")
     refused = message.stop_reason == "refusal"
     reply = _count(message.usage) if message.usage else None
-    if reply is None or not (reply.usage.output or refused or not written_tokens(raw, "content")):
+    if reply is None:
         reply = Reply(estimated_usage(raw, "content"), estimated=True)
     if refused:
         category = message.stop_details.category if message.stop_details else None
@@ -89,7 +89,7 @@ def _count(usage: _Usage) -> Reply | None:
             long += writes.ephemeral_1h_input_tokens
             by_age = writes.ephemeral_5m_input_tokens + writes.ephemeral_1h_input_tokens
         written += max(step.cache_creation_input_tokens or 0, by_age)
-    if not (fresh or read or written):
+    if not (fresh or read or written or output):
         return None
     details, tools = usage.output_tokens_details, usage.server_tool_use
     counted = Usage(

@@ -2,7 +2,7 @@
 
 from msgspec import Raw
 
-from modelgate.dialects.replies.reading import Count, Wire, decoder, estimated_usage, written_tokens
+from modelgate.dialects.replies.reading import Count, Wire, decoder, estimated_usage
 from modelgate.dialects.tiers import tier_named
 from modelgate.dialects.types import Reply, UnreadableReply, Usage
 
@@ -94,7 +94,7 @@ def read_generate_content(raw: bytes | Raw) -> Reply:
         raise UnreadableReply("The reply has neither candidates nor a reason for their absence.")
     tier = tier_named(counts.service_tier) if counts else None
     usage = _count(counts, searches) if counts else None
-    if usage and (usage.output or not written_tokens(raw, "candidates")):
+    if usage:
         return Reply(usage, False, blocked, False, broken, tier)
     return Reply(estimated_usage(raw, "candidates", searches), True, blocked, False, broken, tier)
 
@@ -132,10 +132,10 @@ def _searches(candidates: list[_Candidate], model: str) -> int:
 
 def _count(counts: _Usage, searches: int) -> Usage | None:
     cached = counts.cached_content_token_count
-    if not counts.prompt_token_count or cached > counts.prompt_token_count:
+    output = counts.candidates_token_count + counts.thoughts_token_count
+    if not (counts.prompt_token_count or output) or cached > counts.prompt_token_count:
         return None
     fresh = counts.prompt_token_count - cached + counts.tool_use_prompt_token_count
-    output = counts.candidates_token_count + counts.thoughts_token_count
     given, kept = _media(counts.prompt_tokens_details), _media(counts.cache_tokens_details)
     made = _media(counts.candidates_tokens_details)
     if not (given or kept or made):

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Raw, field
 
-from modelgate.dialects.replies.reading import Count, Wire, decoder, estimated_usage, written_tokens
+from modelgate.dialects.replies.reading import Count, Wire, decoder, estimated_usage
 from modelgate.dialects.tiers import tier_named
 from modelgate.dialects.types import Reply, UnreadableReply, Usage
 
@@ -181,7 +181,7 @@ def _reply(
     web_searches: int,
     file_searches: int,
 ) -> Reply:
-    if counts and counts.input and (counts.output or blocked or not written_tokens(raw, key)):
+    if counts and (counts.input or counts.output):
         given = counts.input_details or _NO_INPUT_DETAILS
         made = counts.output_details or _NO_OUTPUT_DETAILS
         read = given.cached_tokens or 0
