@@ -4,13 +4,16 @@ import json
 import random
 import uuid
 
-WORDS = ["the", "invoice", "was", "paid", "late", "and", "a", "second", "parcel", "never", "arrived", "although", "our", "customer", "wrote", "twice", "in", "March", "about", '"urgent"', "repairs", "costing", "€120", "please", "summarise", "classify", "translate", "each", "point", "briefly\n"]
+TEXT = (
+    "the invoice was paid late and a second parcel never arrived although our customer wrote twice in March "
+    'about "urgent" repairs costing €120 please summarise classify translate each point briefly\n'
+)
 
 
 def write_manifest(path, items, model, line_bytes=1000, random_ids=False, seed=0):
     """OpenAI batch lines for chat, of `line_bytes` on average."""
     rng = random.Random(seed)
-    text = " ".join(rng.choices(WORDS, k=max(50_000, line_bytes)))
+    text = " ".join(rng.choices(TEXT.split(" "), k=max(50_000, line_bytes)))
     with path.open("w") as file:
         for number in range(items):
             length = max(int((line_bytes - 290) * rng.uniform(0.6, 1.4)), 10)

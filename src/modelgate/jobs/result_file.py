@@ -76,7 +76,10 @@ class ResultFile:
                 return body, reply
             # Dated by the batch and not the clock, so that reading it again gives the same bytes.
             model, sent_at = self._target.route.model, int(self._batch.sent_at)
-            return translate_reply(wire, self._endpoint, body, reply_form, model=model, now=sent_at), reply
+            answer = translate_reply(
+                wire, self._endpoint, body, reply_form, model=model, now=sent_at, usage=reply.usage
+            )
+            return answer, reply
         except UnreadableReply:
             return UNREADABLE
 
