@@ -1,7 +1,9 @@
 """Runs a gateway's HTTP server and workers."""
 
 import asyncio
+import ctypes
 import gc
+import platform
 import socket
 import sys
 from collections.abc import AsyncIterator, Iterator
@@ -21,6 +23,7 @@ Role = Literal["all", "api", "worker"]
 
 # Most steps wait on a provider. Those that use memory are bounded apart, by `Gateway.bulk_steps`.
 WORKER_SLOTS = 32
+M_ARENA_MAX = -8
 
 
 def make_worker(gate: Gateway) -> Worker:
@@ -70,6 +73,9 @@ def tune_interpreter() -> None:
     # Bulk steps make many short-lived objects and no cycles; the default would search them all the time.
     gc.freeze()
     gc.set_threshold(50_000)
+    # glibc gives each thread a heap of its own, and each keeps the megabytes that bulk steps pass through it.
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
 
 
 class _Server(uvicorn.Server):

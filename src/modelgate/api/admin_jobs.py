@@ -30,7 +30,7 @@ NO_REASON = Reason()
 
 
 class Adoption(Reason):
-    native_id: Annotated[str, Field(pattern=r"^(batches/)?[\w-]{1,200}$")]
+    native_id: Annotated[str, Field(pattern=r"^(batches/)?[A-Za-z0-9_-]+$", max_length=200)]
 
 
 class ProviderBatch(Output):
