@@ -1,0 +1,27 @@
+"""The `modelgate` command. A noun is one file, registered here.
+
+Whatever this file imports is paid for by `--help`, so commands import Rich, aiohttp and the server only as they run.
+"""
+
+import typer
+
+from modelgate.cli import audit, demo, jobs, run, sandbox, serve
+
+app = typer.Typer(
+    help="Model Gate: an AI API gateway that holds the money first and bills each item exactly once.\n\n"
+    "Commands use the gateway at MODELGATE_URL, or else start one of their own for as long as they run.\n\n"
+    "Example: modelgate run requests.jsonl",
+    no_args_is_help=True,
+    add_completion=False,
+    # Rich's help and tracebacks would double the start-up time, and its tracebacks can show secrets.
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in demo.demo, run.run, serve.serve, sandbox.sandbox, audit.audit:
+    app.command()(command)
+app.add_typer(jobs.app, name="jobs")
+
+
+def main() -> None:
+    app(prog_name="modelgate")
