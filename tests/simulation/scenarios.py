@@ -1,0 +1,103 @@
+"""Whole runs, from an empty gateway to the checks."""
+
+from itertools import count
+from random import Random
+
+from modelgate.clock import HOUR
+from tests.simulation.actions import ACTIONS, by_id, pick, remember_job, submit
+from tests.simulation.checks import check_everything
+from tests.simulation.processes import CRASH, FREEZE, OUTAGE
+from tests.simulation.run import Run
+from tests.support.client import chat
+from tests.support.world import KINDS
+
+MOVES = 24
+TENANTS = ("acme", "bolt", "cove")
+
+
+async def random_run(stage, seed):
+    run = Run(stage, seed)
+    run.kinds = run.random.sample(KINDS, pick(run, (1, 1, 2, 3)))
+    settings = {
+        "providers": {kind: {"max_batch_items": pick(run, (3, 6, None))} for kind in run.kinds},
+        "jobs": {"poll_max_seconds": pick(run, (300, HOUR))},
+    }
+    async with run.staged(settings):
+        for kind in run.kinds:
+            _shape_provider(run, run.sandbox.providers[kind])
+        for name in TENANTS[: pick(run, (1, 2, 2, 3))]:
+            await _add_tenant(run, name)
+        run.fate = _random_fate(Random(f"fate {seed}"), pick(run, (0.005, 0.02, 0.02, 0.04)))
+        for act in [submit, *run.random.choices(list(ACTIONS), list(ACTIONS.values()), k=MOVES)]:
+            before = len(run.trace)
+            await act(run)
+            run.exercised[f"action: {act.__name__}"] += len(run.trace) > before
+        await run.come_to_rest()
+        await check_everything(run)
+    return run
+
+
+async def plain_run(stage, kind, mishap=None, at=None):
+    """One job of three items, with one mishap at the boundary of that number. Every item must complete."""
+    run, numbers = Run(stage, 0), count()
+    async with run.staged({}):
+        key = await run.add_tenant("acme", "1")
+        run.fate = lambda boundary: mishap if next(numbers) == at else None
+        items = [chat(f"said-0-{number} by acme", f"row {number}", model=kind) for number in range(3)]
+        body = {"endpoint": "chat.completions", "items": items, "submit": True}
+        await run.call(key.client, "POST", "/v1/jobs", body, remember_job(run, key, by_id(items)))
+        await run.work()
+        # A frozen process sleeps until its successors have ended the job.
+        frozen, run.frozen = run.frozen, []
+        await run.come_to_rest()
+        run.frozen = frozen
+        await run.come_to_rest()
+        run.boundaries = next(numbers)
+        await check_everything(run)
+        if [job.completed for job in run.seen.values()] != [3]:
+            run.fail("plain_job", "it did not complete")
+    return run
+
+
+async def sweep(stage, kind, mishap):
+    """The plain job, with the mishap at each of its boundaries in turn."""
+    for at in range((await plain_run(stage, kind)).boundaries):
+        yield await plain_run(stage, kind, mishap, at)
+
+
+def _random_fate(random, chance):
+    def fate(boundary):
+        # What matters most is also rarest: a run has many commits and few creates.
+        weight = 5 if boundary.endswith(("create", "upload", "put", "settle")) else 1
+        return random.choice((CRASH, CRASH, FREEZE, FREEZE, OUTAGE)) if random.random() < chance * weight else None
+
+    return fate
+
+
+def _shape_provider(run, provider):
+    habits = {
+        "batch_seconds": pick(run, (0, 0, 20, 20, 600, 600, 3 * HOUR, None)),
+        "cancel_seconds": pick(run, (0, 60)),
+        "list_delay_seconds": pick(run, (0, 0, run.gate.config.jobs.find_grace_seconds - 20)),
+        "never_expires": run.random.random() < 0.4,
+        "ignores_cancel": run.random.random() < 0.15,
+    }
+    limits = pick(run, ({}, {}, {}, {"max_queued_items": 4}, {"max_open_batches": 1}))
+    run.note(f"{provider.kind} {habits} {limits}")
+    vars(provider).update(habits)
+    for name, limit in limits.items():
+        setattr(provider.limits, name, limit)
+
+
+async def _add_tenant(run, name):
+    rare = {"markup_percent": "12.5", "overage_policy": "absorb", "storage": "metadata", "retention_days": 0.05}
+    settings = {field: value for field, value in rare.items() if run.random.random() < 0.25}
+    owner = await run.add_tenant(name, pick(run, ("100", "100", "0.15", "0.02")), **settings)
+    key = pick(run, (None, None, {"spend_limit": "0.03"}, {"customer_id": None}))
+    if key:
+        markup = "33" if "customer_id" in key else None
+        if markup:
+            customer = await owner.client.post("/v1/customers", {"name": "client", "markup_percent": markup})
+            key = {"customer_id": customer["customer_id"]}
+        run.note(f"and a key with {key}")
+        run.add_key(owner.tenant, (await owner.client.post("/v1/keys", {"name": "app", **key}))["api_key"], markup)
