@@ -18,6 +18,7 @@ from sqlalchemy import (
     and_,
     case,
     delete,
+    exists,
     func,
     select,
     tuple_,
@@ -25,6 +26,7 @@ from sqlalchemy import (
 )
 
 from modelgate.clock import Clock
+from modelgate.errors import Outage
 from modelgate.store.database import Database, announce
 from modelgate.store.schema import Moment, Name, metadata
 from modelgate.store.sql import upsert
@@ -87,7 +89,15 @@ class Lease:
                 raise LeaseLost
             return result
 
-        return await self.queue.db.write(fenced)
+        try:
+            return await self.queue.db.write(fenced)
+        except (LeaseLost, Outage):
+            raise
+        except Exception as error:
+            # A change that trips over a successor's work fails before it comes to the fence.
+            if await self.queue.db.read(lambda conn: conn.scalar(select(exists().where(self._is_ours)))):
+                raise
+            raise LeaseLost from error
 
     def release(self, conn: Connection, due_at: float | None, failed: bool = False) -> None:
         """Give the task back, to run again at `due_at`; with None it is done."""

@@ -1,0 +1,55 @@
+"""Orders of events that random runs reach only now and then, each spelled out and put through all the checks."""
+
+from contextlib import asynccontextmanager
+
+import pytest
+
+from modelgate.clock import DAY, HOUR
+from tests.simulation.actions import by_id, remember_job
+from tests.simulation.checks import check_everything
+from tests.simulation.processes import FREEZE
+from tests.simulation.run import Run
+from tests.support.client import chat
+from tests.support.world import KINDS
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+
+@asynccontextmanager
+async def checked(stage, freeze_at=None):
+    run, waiting = Run(stage, 0), {freeze_at: FREEZE}
+    async with run.staged({}):
+        run.key = await run.add_tenant("acme", "1")
+        run.fate = lambda boundary: waiting.pop(boundary, None)
+        yield run
+        await run.come_to_rest()
+        await check_everything(run)
+    assert not run.problems, "\n".join(run.trace)
+    assert freeze_at is None or not waiting
+
+
+async def submit(run, kind, **options):
+    items = [chat(f"said-0-{run.next_number()}", model=kind) for _ in range(3)]
+    items = [{**item, "custom_id": f"row {number}"} for number, item in enumerate(items)]
+    body = {"endpoint": "chat.completions", "items": items, "submit": True, **options}
+    await run.call(run.key.client, "POST", "/v1/jobs", body, remember_job(run, run.key, by_id(items)))
+    await run.work()
+    return list(run.jobs.values())[-1]
+
+
+async def let_time_pass(run, *waits):
+    for seconds in waits:
+        run.wait(seconds)
+        await run.work()
+
+
+async def operate(run, job, action, **body):
+    await run.stage.admin.post(f"/v1/admin/jobs/{job.id}/batches/1/{action}", body)
+    await run.work()
+
+
+async def test_a_worker_that_wakes_to_find_its_items_settled_has_only_lost_its_lease(stage):
+    async with checked(stage, freeze_at="before commit: settle") as run:
+        await submit(run, "openai")
+        await let_time_pass(run, 40)
+    assert [entry["event"] for entry in run.logs if entry["log_level"] != "info"] == ["lease_lost"]
