@@ -15,17 +15,22 @@ from tests.support.world import KINDS
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 
+def freeze_once(run, at):
+    waiting = {at: FREEZE}
+    run.fate = lambda boundary: waiting.pop(boundary, None)
+
+
 @asynccontextmanager
 async def checked(stage, freeze_at=None):
-    run, waiting = Run(stage, 0), {freeze_at: FREEZE}
+    run = Run(stage, 0)
     async with run.staged({}):
         run.key = await run.add_tenant("acme", "1")
-        run.fate = lambda boundary: waiting.pop(boundary, None)
+        freeze_once(run, freeze_at)
         yield run
+        assert run.frozen or not freeze_at
         await run.come_to_rest()
         await check_everything(run)
     assert not run.problems, "\n".join(run.trace)
-    assert freeze_at is None or not waiting
 
 
 async def submit(run, kind, **options):
@@ -53,3 +58,25 @@ async def test_a_worker_that_wakes_to_find_its_items_settled_has_only_lost_its_l
         await submit(run, "openai")
         await let_time_pass(run, 40)
     assert [entry["event"] for entry in run.logs if entry["log_level"] != "info"] == ["lease_lost"]
+
+
+async def test_a_call_that_wakes_after_its_job_was_removed_leaves_no_prompts(stage):
+    async with checked(stage, freeze_at="before blob: put") as run:
+        await submit(run, "openai")
+        await let_time_pass(run, 40)
+
+
+async def test_a_worker_that_wakes_after_an_erasure_leaves_no_answers(stage):
+    async with checked(stage) as run:
+        run.sandbox.openai.batch_seconds = 10
+        job = await submit(run, "openai")
+        freeze_once(run, "before blob: put")
+        await let_time_pass(run, 20, 40)
+        await run.key.client.delete(f"{job.path}/content")
+
+
+@pytest.mark.parametrize("kind", ["openai", "gemini"])
+async def test_an_upload_that_lands_after_its_batch_was_cleaned_up_is_deleted(stage, kind):
+    async with checked(stage, freeze_at="before provider upload") as run:
+        await submit(run, kind)
+        await let_time_pass(run, 40, 40)

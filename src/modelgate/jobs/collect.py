@@ -20,6 +20,7 @@ from modelgate.jobs.tables import items
 from modelgate.providers.base import Failure, Progress
 from modelgate.providers.faults import EXPIRED
 from modelgate.store.sql import Record
+from modelgate.store.tasks import if_lease_lost
 
 COLUMNS = ("position", "reply_form", "input_tokens", "capped_tokens", "uncapped_answers")
 
@@ -61,10 +62,18 @@ async def _settle_pages(step: BatchStep, results: Results, rest: Failure) -> Non
             page = Page(step, rest)
             await gate.off_loop(page.fill, rows, results)
             rows, after = rows[len(page.outcomes) :], page.outcomes[-1].position
-            blob = f"{step.lease.fence}/{after}" if page.size and step.job.storage == "full" else None
-            if blob:
-                await gate.blobs.put(f"{output_folder(step.job)}/{blob}", b"".join(page.content))
-            await step.lease.write(settle, step, blob, page.outcomes)
+            await _commit_page(step, page)
+
+
+async def _commit_page(step: BatchStep, page: "Page") -> None:
+    if not page.size or step.job.storage != "full":
+        await step.lease.write(settle, step, None, page.outcomes)
+        return
+    blob = f"{step.lease.fence}/{page.outcomes[-1].position}"
+    path = f"{output_folder(step.job)}/{blob}"
+    await step.gate.blobs.put(path, b"".join(page.content))
+    async with if_lease_lost(step.gate.blobs.delete, path):
+        await step.lease.write(settle, step, blob, page.outcomes)
 
 
 class Page:

@@ -14,7 +14,7 @@ from modelgate.jobs.preflight import ITEM_COLUMNS, MAX_PROBLEMS, Preflight, refu
 from modelgate.jobs.records import change_job, input_folder
 from modelgate.jobs.tables import items
 from modelgate.store.sql import Record, insert_many
-from modelgate.store.tasks import Lease
+from modelgate.store.tasks import Lease, if_lease_lost
 
 DELETE_ROWS = 10_000
 
@@ -56,10 +56,12 @@ async def take_in(gate: Gateway, lease: Lease, job: Record, policy: Policy, chun
         if checked.rows:
             appended.last_position = checked.rows[-1][0]
             blob = f"{lease.fence}/{appended.last_position}"
+            path = f"{input_folder(job)}/{blob}"
             # After a problem, rows are still stored, so that repeated ids are reported with the rest.
             if not problems:
-                await gate.blobs.put(f"{input_folder(job)}/{blob}", checked.requests)
-            problems += await lease.write(_insert, job, blob, checked.rows)
+                await gate.blobs.put(path, checked.requests)
+            async with if_lease_lost(gate.blobs.delete, path):
+                problems += await lease.write(_insert, job, blob, checked.rows)
         if len(problems) >= MAX_PROBLEMS:
             break
     if problems:

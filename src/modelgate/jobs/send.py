@@ -22,7 +22,7 @@ from modelgate.jobs.step import AT_ONCE, BatchStep, ending, stop_reason
 from modelgate.jobs.tables import batches
 from modelgate.providers.base import AccountFault, Failure, OutcomeUnknown, ProviderError, Rejected, Throttled
 from modelgate.store.sql import Record
-from modelgate.store.tasks import LeaseLost
+from modelgate.store.tasks import LeaseLost, if_lease_lost
 
 log = structlog.get_logger()
 
@@ -46,7 +46,8 @@ async def send(step: BatchStep) -> float:
             return await step.end_with(Failure("provider", error.code, error.message))
         except ProviderError as error:
             return await step.send_again(_why(error), error)
-        step.batch = await step.lease.write(_record_upload, step, file_id)
+        async with if_lease_lost(_delete_upload, step, file_id):
+            step.batch = await step.lease.write(_record_upload, step, file_id)
         return await _create(step, file) if step.batch.state == BatchState.CREATING else AT_ONCE
 
 
@@ -124,6 +125,13 @@ def _record_upload(conn: Connection, step: BatchStep, file_id: str | None) -> Re
     if verdict := stop_reason(lock_job(conn, step.job.no), now):
         return change_batch(conn, step.batch, file_id=file_id, **ending(verdict))
     return change_batch(conn, step.batch, file_id=file_id, state=BatchState.CREATING, sent_at=now)
+
+
+async def _delete_upload(step: BatchStep, file_id: str | None) -> None:
+    try:
+        await step.adapter.delete_input(step.order, file_id)
+    except ProviderError as error:
+        log.warning("late_upload_not_deleted", provider=step.batch.provider, code=error.code)
 
 
 async def _create(step: BatchStep, file: BinaryIO) -> float:

@@ -58,6 +58,10 @@ class Blobs:
                     parts[index] = content[start - base : end - base]
         return parts
 
+    async def delete(self, path: str) -> None:
+        with _outages(), suppress(FileNotFoundError):
+            await obstore.delete_async(self._store, path)
+
     async def delete_folder(self, folder: str) -> None:
         with _outages():
             if self._folder:

@@ -4,7 +4,8 @@ A claimed row's `due_at` is the end of its lease, so the work of a process that 
 """
 
 import secrets
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -49,6 +50,18 @@ tasks = Table(
 
 class LeaseLost(Exception):
     """Another worker has taken this task over. Nothing of the transaction was kept."""
+
+
+@asynccontextmanager
+async def if_lease_lost(
+    undo: Callable[P, Awaitable[None]], /, *args: P.args, **kwargs: P.kwargs
+) -> AsyncIterator[None]:
+    """No fence reaches outside the database, and the successor may have tidied up already: undo what was done there."""
+    try:
+        yield
+    except LeaseLost:
+        await undo(*args, **kwargs)
+        raise
 
 
 def schedule(conn: Connection, kind: str, refs: Iterable[str], due_at: float) -> None:
