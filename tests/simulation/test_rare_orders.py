@@ -80,3 +80,14 @@ async def test_an_upload_that_lands_after_its_batch_was_cleaned_up_is_deleted(st
     async with checked(stage, freeze_at="before provider upload") as run:
         await submit(run, kind)
         await let_time_pass(run, 40, 40)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+async def test_what_a_provider_keeps_of_a_written_off_batch_is_deleted_once_it_has_stopped(stage, kind):
+    async with checked(stage) as run:
+        provider = run.sandbox.providers[kind]
+        provider.batch_seconds, provider.cancel_seconds = None, 600
+        job = await submit(run, kind)
+        provider.batches[0].run(2)
+        await operate(run, job, "write_off")
+        assert run.seen[job.id].status == "failed"

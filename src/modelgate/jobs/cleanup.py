@@ -15,16 +15,17 @@ from modelgate.store.sql import Record
 from modelgate.store.tasks import schedule
 
 MAX_TRIES = 12
+ENDED_PHASES = ("ended", "queue_full")
 
 
 async def clean_up(step: BatchStep) -> float | None:
     batch, errors = step.batch, []
     progress = msgspec.convert(batch.progress, Progress) if batch.progress else None
-    has_ended = progress is not None and progress.phase in ("ended", "queue_full")
+    has_ended = progress is not None and progress.phase in ENDED_PHASES
     keeps_results = bool(has_ended and progress and progress.files) and _provider_holds_the_copy(step.job)
     calls: list[Callable[[], Awaitable[None]]] = []
     if batch.native_id and batch.proved and not has_ended:
-        calls.append(lambda: step.adapter.cancel(batch.native_id))
+        calls.append(lambda: _stop_and_delete(step))
     if batch.tag:
         calls.append(lambda: step.adapter.delete_input(step.order, batch.file_id))
     if progress and batch.proved and has_ended and not keeps_results:
@@ -35,6 +36,15 @@ async def clean_up(step: BatchStep) -> float | None:
         except ProviderError as error:
             errors.append(error)
     return await step.lease.write(_record, step, keeps_results, errors)
+
+
+async def _stop_and_delete(step: BatchStep) -> None:
+    """The batch was given up while the provider had it. What it has made can be deleted only once it has ended."""
+    await step.adapter.cancel(step.batch.native_id)
+    progress = await step.adapter.poll(step.batch.native_id)
+    if progress.phase not in ENDED_PHASES:
+        raise ProviderError("not_stopped", "The provider has not stopped the batch.")
+    await step.adapter.delete_output(step.batch.native_id, progress)
 
 
 def _record(conn: Connection, step: BatchStep, keeps_results: bool, errors: list[ProviderError]) -> float | None:
