@@ -91,3 +91,14 @@ async def test_what_a_provider_keeps_of_a_written_off_batch_is_deleted_once_it_h
         provider.batches[0].run(2)
         await operate(run, job, "write_off")
         assert run.seen[job.id].status == "failed"
+
+
+@pytest.mark.parametrize("kind", KINDS)
+async def test_answers_that_a_stopped_batch_counts_and_does_not_hand_over_are_the_operators_loss(stage, kind):
+    async with checked(stage) as run:
+        provider = run.sandbox.providers[kind]
+        provider.batch_seconds = None
+        provider.fault("download", "omit", rows=[0, 1])
+        job = await submit(run, kind)
+        provider.batches[0].run(2)
+        await run.key.client.post(f"{job.path}/cancel")

@@ -80,6 +80,11 @@ def members(batch: Record, attempt: int | None = None, after: int = 0) -> Column
     )
 
 
+def outcomes_of(batch: Record) -> ColumnElement[bool]:
+    in_range = outcomes.c.position.between(batch.first_position, batch.last_position)
+    return and_(outcomes.c.job == batch.job, in_range, outcomes.c.batch == batch.no)
+
+
 def open_items(conn: Connection, batch: Record, columns: Sequence[str], after: int) -> Sequence[Record]:
     """The next page of the batch's items that have not ended, in manifest order."""
     query = select(*(items.c[name] for name in columns)).where(members(batch, after=after), IS_OPEN)

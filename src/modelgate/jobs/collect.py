@@ -42,7 +42,9 @@ async def collect(step: BatchStep, progress: Progress) -> float:
             await _settle_pages(step, lambda position, form: file.result(position, form) or blamed.get(position), rest)
         else:
             await _settle_pages(step, file.result, rest)
-    await step.lease.write(close_batch, step, failures.is_fault(progress.rest))
+    # If a batch stopped early, an item with no line counts as not run. Only the provider's count can say otherwise.
+    answered = progress.answered if progress.rest else 0
+    await step.lease.write(close_batch, step, failures.is_fault(progress.rest), answered)
     return AT_ONCE
 
 

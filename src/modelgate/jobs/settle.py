@@ -9,9 +9,10 @@ from sqlalchemy import ColumnElement, Connection, Select, and_, case, insert, li
 
 from modelgate.alerts import raise_alert
 from modelgate.billing.ledger import LOSS, Book
-from modelgate.jobs.batches import OUTCOME_OF_ITEM, add_batch, change_batch, members, span_of
+from modelgate.jobs.batches import OUTCOME_OF_ITEM, add_batch, change_batch, members, outcomes_of, span_of
 from modelgate.jobs.holds import fund, open_book, wake_held_back
 from modelgate.jobs.lanes import backoff, block_lane, note_ended
+from modelgate.jobs.losses import book_unaccounted
 from modelgate.jobs.records import change_job, lock_job
 from modelgate.jobs.states import Status, Waiting, pending
 from modelgate.jobs.step import BatchStep, done
@@ -86,11 +87,13 @@ def settle(conn: Connection, step: BatchStep, blob: str | None, page: list[Outco
     )
 
 
-def close_batch(conn: Connection, step: BatchStep, is_fault: bool) -> None:
+def close_batch(conn: Connection, step: BatchStep, is_fault: bool, answered: int = 0) -> None:
     """Every item of the batch has its outcome: queue those to be retried, and let others have the room."""
     gate, batch, now = step.gate, step.batch, step.gate.clock()
     job = lock_job(conn, batch.job)
     change_batch(conn, batch, **done(now))
+    if answered:
+        book_unaccounted(conn, step, job, answered)
     if pending(job):
         fund(open_book(conn, job, now), job, now)
     elif job.status != Status.CANCEL_REQUESTED:
@@ -162,7 +165,6 @@ def _add_next_attempts(conn: Connection, in_page: ColumnElement[bool]) -> None:
 
 def _account_fault(conn: Connection, batch: Record) -> str | None:
     """The code with which the provider refused some of the batch's items for the operator's key or credit."""
-    in_range = (outcomes.c.job == batch.job, outcomes.c.position.between(batch.first_position, batch.last_position))
-    refused = (outcomes.c.batch == batch.no, outcomes.c.error_class == "provider_account")
-    code: str | None = conn.scalar(select(outcomes.c.error_code).where(*in_range, *refused).limit(1))
+    refused = (outcomes_of(batch), outcomes.c.error_class == "provider_account")
+    code: str | None = conn.scalar(select(outcomes.c.error_code).where(*refused).limit(1))
     return code

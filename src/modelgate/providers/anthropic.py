@@ -115,7 +115,9 @@ class AnthropicAdapter:
             return Progress("running", batch.processing_status, counts, expires_at=read_time(batch.expires_at))
         # Items that were cancelled or expired have lines of their own, so `rest` matters only if those are missing.
         rest = CANCELLED if batch.cancel_initiated_at else EXPIRED if counts.get("expired") else None
-        return Progress("ended", batch.processing_status, counts, ["results"], rest)
+        return Progress(
+            "ended", batch.processing_status, counts, ["results"], rest, answered=counts.get("succeeded", 0)
+        )
 
     async def cancel(self, batch_id: str) -> None:
         await self._client.cancel(self._client.url(f"{BATCHES}/{batch_id}/cancel"))

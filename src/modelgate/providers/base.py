@@ -74,6 +74,7 @@ class Progress(Struct, frozen=True):
     rest: Failure | None = None
     bad_lines: dict[int, Failure] = {}  # the manifest lines, from 1, that a failed batch blames
     expires_at: float | None = None  # the end of its window, where the provider states it
+    answered: int = 0  # how many items of an ended batch succeeded, by the provider's count
 
 
 @dataclass(frozen=True)

@@ -184,7 +184,8 @@ class GeminiAdapter:
             return Progress("running", status, counts)
         files = [] if output is None else [output if isinstance(output, str) else INLINE]
         is_queue_full = rest is not None and rest.error_class == "rate_limit" and not files
-        return Progress("queue_full" if is_queue_full else "ended", status, counts, files, rest)
+        answered = counts.get("successfulRequestCount", 0)
+        return Progress("queue_full" if is_queue_full else "ended", status, counts, files, rest, answered=answered)
 
     async def cancel(self, batch_id: str) -> None:
         await self._client.cancel(self._url(f"{batch_id}:cancel"))

@@ -109,9 +109,11 @@ class OpenAIAdapter:
         # The counts can say that nothing ran when a file says otherwise, so every file that has an id is read.
         files = [file for file in (batch.output_file_id, batch.error_file_id) if file]
         if batch.status == "failed":
-            return _failed(batch, counts, files)
-        rest = {"expired": EXPIRED, "cancelled": CANCELLED}.get(batch.status)
-        return Progress("ended", batch.status, counts, files, rest)
+            progress = _failed(batch, counts, files)
+        else:
+            rest = {"expired": EXPIRED, "cancelled": CANCELLED}.get(batch.status)
+            progress = Progress("ended", batch.status, counts, files, rest)
+        return msgspec.structs.replace(progress, answered=counts.get("completed", 0))
 
     async def cancel(self, batch_id: str) -> None:
         await self._client.cancel(self._client.url(f"batches/{batch_id}/cancel"))

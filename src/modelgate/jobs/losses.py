@@ -1,0 +1,24 @@
+"""Work that a provider ran and that no item's outcome accounts for. The operator bears it, at its estimate."""
+
+from sqlalchemy import Connection, func, select
+
+from modelgate.billing.ledger import LOSS
+from modelgate.jobs.batches import members, outcomes_of
+from modelgate.jobs.holds import open_book
+from modelgate.jobs.step import BatchStep
+from modelgate.jobs.tables import items, outcomes
+from modelgate.store.sql import Record, total
+
+
+def book_unaccounted(conn: Connection, step: BatchStep, job: Record, ran: int) -> None:
+    """`ran` of the batch's items ran, and it is not known which. The job must be locked."""
+    batch = step.batch
+    is_accounted = outcomes.c.response_hash.is_not(None) | (outcomes.c.provider_cost > 0)
+    missing = ran - conn.scalars(select(func.count()).where(outcomes_of(batch), is_accounted)).one()
+    if missing <= 0:
+        return
+    sizes = (items.c.input_tokens, items.c.capped_tokens, items.c.uncapped_answers)
+    sums = conn.execute(select(*map(total, sizes)).where(members(batch))).one()
+    mean = step.pricing.expected_usage(*(-(-size // batch.size) for size in sums))
+    loss = min(missing, batch.size) * step.pricing.tariff.charge(mean)[0]
+    open_book(conn, job, step.gate.clock()).note(LOSS, loss, reference=f"undelivered work of batch {batch.no}")
