@@ -27,7 +27,7 @@ async def checked(stage, freeze_at=None):
         run.key = await run.add_tenant("acme", "1")
         freeze_once(run, freeze_at)
         yield run
-        assert run.frozen or not freeze_at
+        assert not freeze_at or any(f"! freeze {freeze_at}" in line for line in run.trace)
         await run.come_to_rest()
         await check_everything(run)
     assert not run.problems, "\n".join(run.trace)
@@ -102,3 +102,22 @@ async def test_answers_that_a_stopped_batch_counts_and_does_not_hand_over_are_th
         job = await submit(run, kind)
         provider.batches[0].run(2)
         await run.key.client.post(f"{job.path}/cancel")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+async def test_a_late_create_is_taken_up_if_its_batch_is_still_looked_for(stage, kind):
+    async with checked(stage, freeze_at="before provider create") as run:
+        provider = run.sandbox.providers[kind]
+        provider.list_delay_seconds = 100
+        await submit(run, kind)
+        await let_time_pass(run, 40, 110)
+        await run.thaw(run.frozen[0])
+        await run.come_to_rest()
+        assert len(provider.batches) == 1
+
+
+async def test_a_create_that_comes_after_its_batch_was_sent_again_is_stopped_deleted_and_booked_as_a_loss(stage):
+    async with checked(stage, freeze_at="before provider create") as run:
+        await submit(run, "anthropic")
+        await let_time_pass(run, 40, 130, 40)
+    assert run.exercised["alert: late_batch"] == 1

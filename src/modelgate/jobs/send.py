@@ -15,14 +15,15 @@ from modelgate.jobs import failures
 from modelgate.jobs.batches import add_batch, change_batch, load_batch
 from modelgate.jobs.holds import fund, open_book
 from modelgate.jobs.lanes import enter_lane
+from modelgate.jobs.losses import book_unaccounted
 from modelgate.jobs.records import change_job, lock_job
 from modelgate.jobs.render import Allowance, Manifest
-from modelgate.jobs.states import IN_FLIGHT, BatchState, Status, Waiting
+from modelgate.jobs.states import BATCH_TASK, IN_FLIGHT, BatchState, Status, Waiting
 from modelgate.jobs.step import AT_ONCE, BatchStep, ending, stop_reason
 from modelgate.jobs.tables import batches
 from modelgate.providers.base import AccountFault, Failure, OutcomeUnknown, ProviderError, Rejected, Throttled
 from modelgate.store.sql import Record
-from modelgate.store.tasks import LeaseLost, if_lease_lost
+from modelgate.store.tasks import if_lease_lost, take_over
 
 log = structlog.get_logger()
 
@@ -145,21 +146,29 @@ async def _create(step: BatchStep, file: BinaryIO) -> float:
     except ProviderError as error:
         return await step.send_again(_why(error), error)
     log.info("batch_created", provider=step.batch.provider, items=step.batch.size)
-    try:
+    async with if_lease_lost(gate.db.write, _record_late, step, native_id):
         await step.lease.write(record_created, step.batch, native_id, gate.clock())
-    except LeaseLost:
-        await _stop_if_given_up(step, native_id)
-        raise
     return AT_ONCE
 
 
-async def _stop_if_given_up(step: BatchStep, native_id: str) -> None:
-    """This worker froze for longer than its successor looked for the batch. Nobody will collect it, so stop it."""
-    batch = await step.gate.db.read(load_batch, step.batch.no)
-    if batch.native_id is None and batch.state not in IN_FLIGHT:
+def _record_late(conn: Connection, step: BatchStep, native_id: str) -> None:
+    """This worker lost its lease during the create. It alone knows the batch's id for sure, so it passes that on."""
+    now = step.gate.clock()
+    job = lock_job(conn, step.job.no)
+    batch = load_batch(conn, step.batch.no)
+    if batch.native_id and batch.proved:
+        return
+    batch = change_batch(conn, batch, native_id=native_id, proved=True, progress=None)
+    if batch.state in IN_FLIGHT:
+        record_created(conn, batch, native_id, now)
+    else:
+        # Nobody will collect it. Cleaning up stops it, and deletes what it has made.
+        if batch.state != BatchState.ENDING:
+            book_unaccounted(conn, step, job, batch.size)
+            change_batch(conn, batch, state=BatchState.CLEANING, cleanup_tries=min(batch.cleanup_tries, 1))
         message = f"The batch {native_id} at {batch.provider} was created after it had been given up, and is cancelled."
-        await step.gate.db.write(raise_alert, "late_batch", step.job.id, message, step.gate.clock())
-        await step.adapter.cancel(native_id)
+        raise_alert(conn, "late_batch", job.id, message, now)
+    take_over(conn, BATCH_TASK, str(batch.no), now)
 
 
 def _hold_back(conn: Connection, step: BatchStep, why: Waiting) -> float:
