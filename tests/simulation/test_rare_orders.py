@@ -121,3 +121,30 @@ async def test_a_create_that_comes_after_its_batch_was_sent_again_is_stopped_del
         await submit(run, "anthropic")
         await let_time_pass(run, 40, 130, 40)
     assert run.exercised["alert: late_batch"] == 1
+
+
+@pytest.mark.parametrize("operation", ["poll", "list"])
+async def test_one_failed_call_after_days_of_downtime_does_not_give_up_a_finished_batch(stage, operation):
+    async with checked(stage) as run:
+        provider = run.sandbox.openai
+        provider.batch_seconds = provider.list_delay_seconds = 60
+        provider.fault("create", "drop_reply", times=int(operation == "list"))
+        job = await submit(run, "openai")
+        provider.fault(operation, "error")
+        await let_time_pass(run, 3 * DAY, HOUR)
+        assert run.seen[job.id].status == "completed"
+
+
+async def test_a_worker_that_slept_for_days_does_not_give_up_on_what_it_saw_before(stage):
+    async with checked(stage, freeze_at="after provider poll") as run:
+        run.sandbox.openai.batch_seconds = 60
+        await submit(run, "openai")
+        run.wait(3 * DAY)
+
+
+async def test_a_batch_that_cannot_be_asked_about_is_given_up_in_the_end(stage):
+    async with checked(stage) as run:
+        run.sandbox.openai.fault("poll", "error", times=None)
+        job = await submit(run, "openai")
+        await let_time_pass(run, DAY, DAY + 1)
+        assert run.seen[job.id].status == "expired"

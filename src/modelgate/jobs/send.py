@@ -69,7 +69,13 @@ def record_created(conn: Connection, batch: Record, native_id: str, now: float, 
     job = lock_job(conn, batch.job)
     if job.started_at is None:
         change_job(conn, job, started_at=now, status=Status.RUNNING if job.status == Status.QUEUED else job.status)
-    found = {"native_id": native_id, "proved": proved, "waiting_reason": None, "doubt_since": None}
+    found = {
+        "native_id": native_id,
+        "proved": proved,
+        "waiting_reason": None,
+        "doubt_since": None,
+        "failing_since": None,
+    }
     return change_batch(conn, batch, state=BatchState.OPEN, **found)
 
 

@@ -157,6 +157,7 @@ batches = Table(
     Column("cleanup_tries", Integer, nullable=False, default=0),
     Column("sent_at", Moment),
     Column("doubt_since", Moment),  # since when its create has had no answer, or the provider has denied knowing it
+    Column("failing_since", Moment),  # since when every call about it has failed
     Column("polled_at", Moment),
     Column("cancel_sent_at", Moment),
     Column("ended_at", Moment),

@@ -32,10 +32,9 @@ async def confirm(step: BatchStep) -> float:
     try:
         native_id = await step.adapter.find(step.order, batch.sent_at, await gate.db.read(_others, batch))
     except Undecided:
-        return await _next_poll(step, failures.LOST)
+        return await _give_up(step, failures.LOST) if looked_at > _last_chance(step) else _poll_time(step)
     except ProviderError as error:
-        await _note_error(step, error, Waiting.CONFIRMING_SUBMISSION)
-        return await _next_poll(step, failures.LOST)
+        return await _failed(step, error, looked_at, Waiting.CONFIRMING_SUBMISSION, failures.LOST)
     if native_id:
         await step.lease.write(record_created, batch, native_id, gate.clock())
         return AT_ONCE
@@ -46,6 +45,8 @@ async def confirm(step: BatchStep) -> float:
 
 
 async def poll(step: BatchStep) -> float:
+    # A batch is given up by when it was asked about: this worker may have stood still since.
+    asked_at = step.gate.clock()
     try:
         progress = await step.adapter.poll(step.batch.native_id)
         step.batch = await step.lease.write(_record_progress, step, progress)
@@ -56,13 +57,15 @@ async def poll(step: BatchStep) -> float:
             if progress.rest and _ran_nothing_for_lack_of_credit(progress):
                 return await step.send_again(Waiting.PROVIDER_ACCOUNT, progress.rest)
             return await collect(step, progress)
+        if asked_at > _last_chance(step):
+            return await _give_up(step, failures.STALLED)
         await _cancel_if_unwanted(step)
     except Unknown as error:
-        return await _denied(step, error)
+        return await _denied(step, error, asked_at)
     except ProviderError as error:
-        is_account = isinstance(error, AccountFault)
-        await _note_error(step, error, Waiting.PROVIDER_ACCOUNT if is_account else Waiting.PROVIDER_UNAVAILABLE)
-    return await _next_poll(step, failures.LOST if _has_ended(step.batch) else failures.STALLED)
+        why = Waiting.PROVIDER_ACCOUNT if isinstance(error, AccountFault) else Waiting.PROVIDER_UNAVAILABLE
+        return await _failed(step, error, asked_at, why, failures.LOST if _has_ended(step.batch) else failures.STALLED)
+    return _poll_time(step)
 
 
 def _record_progress(conn: Connection, step: BatchStep, progress: Progress) -> Record:
@@ -75,6 +78,8 @@ def _record_progress(conn: Connection, step: BatchStep, progress: Progress) -> R
         why = Waiting.PROVIDER_OVERDUE
     elif progress.phase != "ended" and batch.cancel_sent_at is not None:
         why = Waiting.PROVIDER_CANCELLING
+    # An ended batch whose files are denied or broken stays in doubt: the poll alone proves nothing of them.
+    is_repeat = progress.phase == "ended" and _has_ended(batch)
     return change_batch(
         conn,
         batch,
@@ -83,8 +88,8 @@ def _record_progress(conn: Connection, step: BatchStep, progress: Progress) -> R
         error=step.describe(progress.rest) if progress.rest else batch.error,
         polled_at=now,
         waiting_reason=why,
-        # An ended batch whose files are denied stays in doubt: the poll alone proves nothing of them.
-        doubt_since=batch.doubt_since if progress.phase == "ended" and _has_ended(batch) else None,
+        doubt_since=batch.doubt_since if is_repeat else None,
+        failing_since=batch.failing_since if is_repeat else None,
     )
 
 
@@ -96,31 +101,33 @@ async def _cancel_if_unwanted(step: BatchStep) -> None:
         await step.change(cancel_sent_at=now, waiting_reason=batch.waiting_reason or Waiting.PROVIDER_CANCELLING)
 
 
-async def _denied(step: BatchStep, error: Unknown) -> float:
-    now = step.gate.clock()
-    since = step.batch.doubt_since or now
+async def _denied(step: BatchStep, error: Unknown, asked_at: float) -> float:
+    since = step.batch.doubt_since or asked_at
     await step.change(doubt_since=since, waiting_reason=Waiting.PROVIDER_LOST_BATCH, error=step.describe(error))
     lost_at: float = since + step.gate.config.jobs.lost_after_seconds
-    if now >= lost_at:
+    if asked_at >= lost_at:
         return await _give_up(step, failures.LOST)
     return min(_poll_time(step), lost_at)
 
 
-async def _note_error(step: BatchStep, error: ProviderError, why: Waiting) -> None:
-    await step.change(error=step.describe(error), waiting_reason=why)
+async def _failed(step: BatchStep, error: ProviderError, asked_at: float, why: Waiting, verdict: Failure) -> float:
+    """When to ask again; or give up with `verdict`, if the provider has had all the time that it gets."""
+    since = step.batch.failing_since or asked_at
+    await step.change(error=step.describe(error), waiting_reason=why, failing_since=since)
     if isinstance(error, AccountFault):
         message = f"The provider refuses the account's key or credit ({step.describe(error)})."
         await step.lease.write(raise_alert, Waiting.PROVIDER_ACCOUNT, step.batch.provider, message, step.gate.clock())
+    # After the gateway's own downtime, the first call may be the first past the last chance. One failure proves little.
+    if asked_at > _last_chance(step) and asked_at >= since + step.gate.config.jobs.lost_after_seconds:
+        return await _give_up(step, verdict)
+    return _poll_time(step)
 
 
-async def _next_poll(step: BatchStep, verdict: Failure) -> float:
-    """When to ask again; or give up with `verdict`, if the provider has had all the time that it gets."""
+def _last_chance(step: BatchStep) -> float:
     batch = step.batch
     # Results that exist are worth asking for as long as the provider keeps them.
     patience = provider_profile(step.route.kind).results_kept_seconds if _has_ended(batch) else STALLED_SECONDS
-    if step.gate.clock() > _due_by(step, batch.progress and batch.progress["expires_at"]) + patience:
-        return await _give_up(step, verdict)
-    return _poll_time(step)
+    return _due_by(step, batch.progress and batch.progress["expires_at"]) + patience
 
 
 def _poll_time(step: BatchStep) -> float:

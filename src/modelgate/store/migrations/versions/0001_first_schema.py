@@ -284,6 +284,7 @@ def upgrade() -> None:
         sa.Column("cleanup_tries", sa.Integer(), nullable=False),
         sa.Column("sent_at", sa.Double(), nullable=True),
         sa.Column("doubt_since", sa.Double(), nullable=True),
+        sa.Column("failing_since", sa.Double(), nullable=True),
         sa.Column("polled_at", sa.Double(), nullable=True),
         sa.Column("cancel_sent_at", sa.Double(), nullable=True),
         sa.Column("ended_at", sa.Double(), nullable=True),
