@@ -148,3 +148,18 @@ async def test_a_batch_that_cannot_be_asked_about_is_given_up_in_the_end(stage):
         job = await submit(run, "openai")
         await let_time_pass(run, DAY, DAY + 1)
         assert run.seen[job.id].status == "expired"
+
+
+@pytest.mark.parametrize("wrong", ["refused for a full queue", "unknown"])
+async def test_adopting_the_wrong_batch_neither_sends_the_items_again_nor_loses_them(stage, wrong):
+    async with checked(stage) as run:
+        provider = run.sandbox.openai
+        provider.list_delay_seconds = 100
+        provider.fault("create", "drop_reply", times=2)
+        job = await submit(run, "openai")
+        provider.limits.max_queued_items = 0
+        await submit(run, "openai")
+        provider.limits.max_queued_items = None
+        await operate(run, job, "adopt", native_id="batch_typo" if wrong == "unknown" else provider.batches[1].id)
+        await run.come_to_rest()
+        assert run.seen[job.id].status == "completed"

@@ -33,8 +33,7 @@ async def collect(step: BatchStep, progress: Progress) -> float:
     async with download(gate, step.batch, step.job.endpoint, step.target, progress) as file, gate.bulk_steps:
         await gate.off_loop(file.index)
         if not step.batch.proved and not len(file):
-            await step.lease.write(_disown, step)
-            return AT_ONCE
+            return await disown(step)
         await step.change(proved=True, unmatched=file.unmatched, doubt_since=None)
         rest = progress.rest or (failures.UNMATCHED if file.unmatched else failures.MISSING)
         if progress.bad_lines:
@@ -170,10 +169,17 @@ def _by_position(conn: Connection, batch: Record, by_line: dict[int, Failure]) -
     return {position: by_line[line] for line, position in enumerate(positions, 1) if line in by_line}
 
 
-def _disown(conn: Connection, step: BatchStep) -> None:
-    """The batch that the operator adopted holds none of our items. It is left untouched, and the search goes on."""
+async def disown(step: BatchStep) -> float:
+    """The batch that the operator adopted shows none of our items. It is left untouched, and the search goes on."""
+    await step.lease.write(_search_again, step)
+    return AT_ONCE
+
+
+def _search_again(conn: Connection, step: BatchStep) -> None:
     now = step.gate.clock()
-    message = f"The adopted batch {step.batch.native_id} holds none of this job's items, and was let go."
+    message = f"The adopted batch {step.batch.native_id} shows none of this job's items, and was let go."
     raise_alert(conn, "wrong_batch_adopted", step.job.id, message, now)
     searching = {"state": BatchState.CONFIRMING, "waiting_reason": Waiting.CONFIRMING_SUBMISSION, "doubt_since": now}
-    change_batch(conn, step.batch, **searching, native_id=None, progress=None, proved=True, error=message)
+    change_batch(
+        conn, step.batch, **searching, native_id=None, progress=None, failing_since=None, proved=True, error=message
+    )

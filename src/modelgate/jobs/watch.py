@@ -7,7 +7,7 @@ from modelgate.alerts import raise_alert
 from modelgate.clock import DAY, HOUR
 from modelgate.jobs import failures
 from modelgate.jobs.batches import change_batch
-from modelgate.jobs.collect import collect
+from modelgate.jobs.collect import collect, disown
 from modelgate.jobs.lanes import note_accepted
 from modelgate.jobs.send import record_created
 from modelgate.jobs.states import Waiting
@@ -50,6 +50,8 @@ async def poll(step: BatchStep) -> float:
     try:
         progress = await step.adapter.poll(step.batch.native_id)
         step.batch = await step.lease.write(_record_progress, step, progress)
+        if progress.phase in ("ended", "queue_full") and not progress.files and not step.batch.proved:
+            return await disown(step)
         if progress.phase == "queue_full":
             full = progress.rest or Failure("rate_limit", "queue_full", "")
             return await step.send_again(Waiting.PROVIDER_QUEUE_FULL, full)
@@ -138,6 +140,8 @@ def _poll_time(step: BatchStep) -> float:
 
 
 async def _give_up(step: BatchStep, verdict: Failure) -> float:
+    if not step.batch.proved:
+        return await disown(step)
     message = f"Gave up on batch {step.batch.no} at {step.batch.provider}. {verdict.message}"
     await step.lease.write(raise_alert, verdict.code, step.job.id, message, step.gate.clock())
     return await step.end_with(verdict)
