@@ -1,4 +1,7 @@
-"""What can happen in a random run. An action is a function of the run, with a weight; it may do nothing."""
+"""What can happen in a random run. An action is a function of the run, with a weight.
+
+One that has nothing to act on does nothing, and another is drawn. So those that seldom apply have large weights.
+"""
 
 from decimal import Decimal
 
@@ -99,7 +102,7 @@ async def create_job(run, submit):
     await call_perhaps_twice(run, key.client, "POST", "/v1/jobs", body, remember_job(run, key, by_id(items)))
 
 
-@action(8)
+@action(6)
 async def submit(run):
     await create_job(run, submit=True)
 
@@ -109,7 +112,7 @@ async def draft(run):
     await create_job(run, submit=False)
 
 
-@action(4)
+@action(8)
 async def append(run):
     if job := job_that_is(run, "draft"):
         items = new_items(run, job.key.tenant)
@@ -122,7 +125,7 @@ async def append(run):
         )
 
 
-@action(4)
+@action(8)
 async def submit_or_delete_draft(run):
     def accept(reply):
         job.accepted = reply.json["counts"]["submitted"]
@@ -134,14 +137,14 @@ async def submit_or_delete_draft(run):
             await run.call(job.key.client, "DELETE", job.path)
 
 
-@action(3)
+@action(2)
 async def cancel(run):
     if job := job_that_is(run, *ACTIVE):
         by_operator = (run.stage.admin, "POST", f"/v1/admin/jobs/{job.id}/cancel")
         await run.call(*pick(run, [by_operator, *[(job.key.client, "POST", f"{job.path}/cancel")] * 2]))
 
 
-@action(6)
+@action(12)
 async def retry(run):
     if job := job_that_is(run, *(status for status in ENDED if status != "completed")):
         body = pick(run, ({}, {}, {"model": pick(run, run.kinds)}, {"error_classes": ["safety", "provider"]}))
@@ -152,7 +155,7 @@ async def retry(run):
         await call_perhaps_twice(run, job.key.client, "POST", f"{job.path}/retry", body, remember)
 
 
-@action(2)
+@action(4)
 async def erase(run):
     if job := job_that_is(run, *ENDED):
         await run.call(job.key.client, "DELETE", f"{job.path}/content")
@@ -191,17 +194,35 @@ async def suspend_or_resume(run):
     await run.call(run.stage.admin, "PATCH", path, {"suspended": run.random.random() < 0.4})
 
 
-@action(3)
-async def rescue(run):
-    """The operator collects, writes off, or adopts a batch, and not always the right one."""
-    in_flight = select(batches, jobs.c.id).join(jobs).where(batches.c.state.in_(IN_FLIGHT)).order_by(batches.c.no)
-    if batch := pick(run, await run.rows(in_flight)):
-        verb, body = pick(run, ("collect", "write_off")), None
-        candidate = pick(run, run.sandbox.providers[batch.provider].batches[-2:])
-        if batch.state == "confirming" and candidate and run.random.random() < 0.8:
-            verb, body = "adopt", {"native_id": ("batches/" if batch.provider == "gemini" else "") + candidate.id}
-        reply = await run.call(run.stage.admin, "POST", f"/v1/admin/jobs/{batch.id}/batches/{batch.no}/{verb}", body)
-        run.exercised[f"operator: {verb}"] += reply.status == 200
+async def batch_that_is(run, *states):
+    query = select(batches, jobs.c.id).join(jobs).where(batches.c.state.in_(states)).order_by(batches.c.no)
+    return pick(run, await run.rows(query))
+
+
+async def operate(run, batch, verb, body=None):
+    await run.call(run.stage.admin, "POST", f"/v1/admin/jobs/{batch.id}/batches/{batch.no}/{verb}", body)
+
+
+@action(2)
+async def collect_again(run):
+    if batch := await batch_that_is(run, "confirming", "open"):
+        await operate(run, batch, "collect")
+
+
+@action(2)
+async def write_off(run):
+    if batch := await batch_that_is(run, *IN_FLIGHT):
+        await operate(run, batch, "write_off")
+
+
+@action(8)
+async def adopt(run):
+    """Not always the right batch."""
+    if batch := await batch_that_is(run, "confirming"):
+        native_id = pick(run, ("mistyped", *(each.id for each in run.sandbox.providers[batch.provider].batches[-2:])))
+        await operate(
+            run, batch, "adopt", {"native_id": ("batches/" if batch.provider == "gemini" else "") + native_id}
+        )
 
 
 @action(8)
@@ -219,7 +240,7 @@ async def spoil_results(run):
     provider.fault("download", kind, rows=rows)
 
 
-@action(5)
+@action(14)
 async def move_a_batch(run):
     provider = any_provider(run)
     if batch := pick(run, (batch for batch in provider.batches if batch.status in ("running", "cancelling"))):
@@ -232,6 +253,8 @@ async def move_a_batch(run):
         # One that is forgotten before the gateway has its id cannot be told from one that was never made.
         if await run.rows(select(batches.c.no).where(batches.c.native_id.endswith(batch.id), batches.c.proved)):
             moves["is forgotten"] = batch.forget
+        if provider.kind == "openai" and batch.succeeded:
+            del moves["fails"]  # OpenAI fails a batch in validation, and then counts none of its items
         if batch.forgotten:
             moves = {"is remembered": lambda: setattr(batch, "forgotten", False)}
         name = pick(run, (*moves, next(iter(moves))))

@@ -194,7 +194,7 @@ def providers_are_cleaned_up(found):
         is_out_of_reach = sent.is_unheard_of or (sent.was_given_up and is_unknown)
         if is_only_copy or is_out_of_reach or record.cleanup_tries >= MAX_TRIES:
             may_stay.add(batch.id)
-        elif batch.exists and batch.status == "running":
+        elif batch.exists and batch.status in ("running", "cancelling"):
             yield f"{sent} was left running"
         elif batch.exists and record.provider != "openai":  # OpenAI's batches cannot be deleted, only their files
             yield f"{sent} was not deleted"

@@ -14,7 +14,7 @@ async def without_uniqueness(stage):
     """Nothing keeps an item from ending again: not the outcomes' key, the constraints, or the look at what is open."""
     with closing(sqlite3.connect(stage.folder / "empty.db")) as empty:
         empty.executescript(
-            "CREATE TABLE keyless AS SELECT * FROM outcomes; DROP TABLE outcomes; ALTER TABLE keyless RENAME TO outcomes"
+            "CREATE TABLE loose AS SELECT * FROM outcomes; DROP TABLE outcomes; ALTER TABLE loose RENAME TO outcomes"
         )
     await stage.app.state.gate.db.write(lambda conn: conn.exec_driver_sql("PRAGMA ignore_check_constraints = ON"))
     with patch("modelgate.jobs.batches.IS_OPEN", true()):

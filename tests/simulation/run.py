@@ -12,7 +12,7 @@ from sqlalchemy import func, select
 
 from modelgate.accounts.tables import tenants
 from modelgate.billing.tables import ledger
-from modelgate.clock import DAY, HOUR
+from modelgate.clock import DAY
 from modelgate.errors import Outage
 from modelgate.jobs.states import ACTIVE, BATCH_TASK, ENDED, JOB_TASK, LANE_TASK
 from modelgate.jobs.tables import batches, jobs
@@ -176,7 +176,7 @@ class Run:
         """Work until every job has ended and been cleaned up after. Waits grow, so that days take few steps."""
         while self.frozen:
             await self.thaw(self.frozen[0])
-        deadline, stride = self.clock() + 20 * DAY, 5
+        deadline, stride = self.clock() + 25 * DAY, 30
         while self.clock() < deadline and self.exercised["worker steps"] < MAX_STEPS:
             if await self.step():
                 continue
@@ -189,7 +189,7 @@ class Run:
             if due_at is None:
                 return
             self.wait(max(due_at - self.clock(), stride))
-            stride = min(stride * 3, 20 * HOUR)
+            stride = min(stride * 5, 2 * DAY)
         self.fail("liveness", "the workers never come to rest")
 
     async def _spawn(self, work):

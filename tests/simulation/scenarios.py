@@ -1,6 +1,5 @@
 """Whole runs, from an empty gateway to the checks."""
 
-from itertools import count
 from random import Random
 
 from modelgate.clock import HOUR
@@ -11,7 +10,7 @@ from tests.simulation.run import Run
 from tests.support.client import chat
 from tests.support.world import KINDS
 
-MOVES = 24
+MOVES = 20
 TENANTS = ("acme", "bolt", "cove")
 
 
@@ -28,10 +27,14 @@ async def random_run(stage, seed):
         for name in TENANTS[: pick(run, (1, 2, 2, 3))]:
             await _add_tenant(run, name)
         run.fate = _random_fate(Random(f"fate {seed}"), pick(run, (0.005, 0.02, 0.02, 0.04)))
-        for act in [submit, *run.random.choices(list(ACTIONS), list(ACTIONS.values()), k=MOVES)]:
+        act, moves = submit, 0
+        while moves < MOVES:
             before = len(run.trace)
             await act(run)
-            run.exercised[f"action: {act.__name__}"] += len(run.trace) > before
+            if len(run.trace) > before:
+                moves += 1
+                run.exercised[f"action: {act.__name__}"] += 1
+            [act] = run.random.choices(list(ACTIONS), list(ACTIONS.values()))
         await run.come_to_rest()
         await check_everything(run)
     return run
@@ -39,10 +42,16 @@ async def random_run(stage, seed):
 
 async def plain_run(stage, kind, mishap=None, at=None):
     """One job of three items, with one mishap at the boundary of that number. Every item must complete."""
-    run, numbers = Run(stage, 0), count()
+    run = Run(stage, 0)
+    run.boundaries = []
+
+    def fate(boundary):
+        run.boundaries.append(boundary)
+        return mishap if len(run.boundaries) - 1 == at else None
+
     async with run.staged({}):
         key = await run.add_tenant("acme", "1")
-        run.fate = lambda boundary: mishap if next(numbers) == at else None
+        run.fate = fate
         items = [chat(f"said-0-{number} by acme", f"row {number}", model=kind) for number in range(3)]
         body = {"endpoint": "chat.completions", "items": items, "submit": True}
         await run.call(key.client, "POST", "/v1/jobs", body, remember_job(run, key, by_id(items)))
@@ -52,7 +61,6 @@ async def plain_run(stage, kind, mishap=None, at=None):
         await run.come_to_rest()
         run.frozen = frozen
         await run.come_to_rest()
-        run.boundaries = next(numbers)
         await check_everything(run)
         if [job.completed for job in run.seen.values()] != [3]:
             run.fail("plain_job", "it did not complete")
@@ -61,7 +69,7 @@ async def plain_run(stage, kind, mishap=None, at=None):
 
 async def sweep(stage, kind, mishap):
     """The plain job, with the mishap at each of its boundaries in turn."""
-    for at in range((await plain_run(stage, kind)).boundaries):
+    for at in range(len((await plain_run(stage, kind)).boundaries)):
         yield await plain_run(stage, kind, mishap, at)
 
 
