@@ -80,6 +80,8 @@ async def test_an_upload_that_lands_after_its_batch_was_cleaned_up_is_deleted(st
     async with checked(stage, freeze_at="before provider upload") as run:
         await submit(run, kind)
         await let_time_pass(run, 40, 40)
+        run.sandbox.providers[kind].fault("upload", "drop_reply")
+        run.sandbox.providers[kind].fault("delete", "error")
 
 
 @pytest.mark.parametrize("kind", KINDS)

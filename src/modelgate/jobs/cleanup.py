@@ -8,11 +8,11 @@ from sqlalchemy import Connection
 from modelgate.jobs.batches import change_batch
 from modelgate.jobs.lanes import backoff
 from modelgate.jobs.records import lock_job
-from modelgate.jobs.states import ACTIVE, JOB_TASK, BatchState, pending
+from modelgate.jobs.states import ACTIVE, BATCH_TASK, JOB_TASK, BatchState, pending
 from modelgate.jobs.step import AT_ONCE, BatchStep
 from modelgate.providers.base import Progress, ProviderError, Rejected
 from modelgate.store.sql import Record
-from modelgate.store.tasks import schedule
+from modelgate.store.tasks import schedule, take_over
 
 MAX_TRIES = 12
 ENDED_PHASES = ("ended", "queue_full")
@@ -36,6 +36,13 @@ async def clean_up(step: BatchStep) -> float | None:
         except ProviderError as error:
             errors.append(error)
     return await step.lease.write(_record, step, keeps_results, errors)
+
+
+def clean_again(conn: Connection, batch: Record, now: float) -> None:
+    """Something has reached the provider that a clean-up which has begun may have missed. The job must be locked."""
+    if batch.state in (BatchState.CLEANING, BatchState.CLOSED):
+        change_batch(conn, batch, state=BatchState.CLEANING, cleanup_tries=min(batch.cleanup_tries, 1))
+        take_over(conn, BATCH_TASK, str(batch.no), now)
 
 
 async def _stop_and_delete(step: BatchStep) -> None:

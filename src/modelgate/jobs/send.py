@@ -13,6 +13,7 @@ from sqlalchemy import Connection, exists, select
 from modelgate.alerts import raise_alert
 from modelgate.jobs import failures
 from modelgate.jobs.batches import add_batch, change_batch, load_batch
+from modelgate.jobs.cleanup import clean_again
 from modelgate.jobs.holds import fund, open_book
 from modelgate.jobs.lanes import enter_lane
 from modelgate.jobs.losses import book_unaccounted
@@ -34,22 +35,27 @@ async def send(step: BatchStep) -> float:
     if not isinstance(allowance, Allowance):
         return allowance
     with gate.scratch_file() as file:
-        try:
-            manifest = Manifest(step, f"mg{secrets.token_hex(8)}", allowance, file)
-            async with gate.bulk_steps:
-                await manifest.write()
-            step.batch, due_at = await step.lease.write(_record_intent, step, manifest)
-            if step.batch.state != BatchState.UPLOADING:
-                return due_at
-            file_id = await step.adapter.upload(step.order, file)
-        except Rejected as error:
-            # The file is of our making, so the fault is not the items'.
-            return await step.end_with(Failure("provider", error.code, error.message))
-        except ProviderError as error:
-            return await step.send_again(_why(error), error)
-        async with if_lease_lost(_delete_upload, step, file_id):
-            step.batch = await step.lease.write(_record_upload, step, file_id)
-        return await _create(step, file) if step.batch.state == BatchState.CREATING else AT_ONCE
+        async with if_lease_lost(gate.db.write, _record_late_upload, step):
+            due_at = await _upload(step, allowance, file)
+        return await _create(step, file) if step.batch.state == BatchState.CREATING else due_at
+
+
+async def _upload(step: BatchStep, allowance: Allowance, file: BinaryIO) -> float:
+    try:
+        manifest = Manifest(step, f"mg{secrets.token_hex(8)}", allowance, file)
+        async with step.gate.bulk_steps:
+            await manifest.write()
+        step.batch, due_at = await step.lease.write(_record_intent, step, manifest)
+        if step.batch.state != BatchState.UPLOADING:
+            return due_at
+        file_id = await step.adapter.upload(step.order, file)
+    except Rejected as error:
+        # The file is of our making, so the fault is not the items'.
+        return await step.end_with(Failure("provider", error.code, error.message))
+    except ProviderError as error:
+        return await step.send_again(_why(error), error)
+    step.batch = await step.lease.write(_record_upload, step, file_id)
+    return AT_ONCE
 
 
 async def recover_upload(step: BatchStep) -> float:
@@ -134,13 +140,6 @@ def _record_upload(conn: Connection, step: BatchStep, file_id: str | None) -> Re
     return change_batch(conn, step.batch, file_id=file_id, state=BatchState.CREATING, sent_at=now)
 
 
-async def _delete_upload(step: BatchStep, file_id: str | None) -> None:
-    try:
-        await step.adapter.delete_input(step.order, file_id)
-    except ProviderError as error:
-        log.warning("late_upload_not_deleted", provider=step.batch.provider, code=error.code)
-
-
 async def _create(step: BatchStep, file: BinaryIO) -> float:
     gate = step.gate
     try:
@@ -152,12 +151,19 @@ async def _create(step: BatchStep, file: BinaryIO) -> float:
     except ProviderError as error:
         return await step.send_again(_why(error), error)
     log.info("batch_created", provider=step.batch.provider, items=step.batch.size)
-    async with if_lease_lost(gate.db.write, _record_late, step, native_id):
+    async with if_lease_lost(gate.db.write, _record_late_create, step, native_id):
         await step.lease.write(record_created, step.batch, native_id, gate.clock())
     return AT_ONCE
 
 
-def _record_late(conn: Connection, step: BatchStep, native_id: str) -> None:
+def _record_late_upload(conn: Connection, step: BatchStep) -> None:
+    """This worker lost its lease. If it had come to the upload, its file may have landed after the clean-up."""
+    if step.batch.state == BatchState.UPLOADING:
+        lock_job(conn, step.job.no)
+        clean_again(conn, load_batch(conn, step.batch.no), step.gate.clock())
+
+
+def _record_late_create(conn: Connection, step: BatchStep, native_id: str) -> None:
     """This worker lost its lease during the create. It alone knows the batch's id for sure, so it passes that on."""
     now = step.gate.clock()
     job = lock_job(conn, step.job.no)
@@ -167,14 +173,14 @@ def _record_late(conn: Connection, step: BatchStep, native_id: str) -> None:
     batch = change_batch(conn, batch, native_id=native_id, proved=True, progress=None)
     if batch.state in IN_FLIGHT:
         record_created(conn, batch, native_id, now)
-    else:
-        # Nobody will collect it. Cleaning up stops it, and deletes what it has made.
-        if batch.state != BatchState.ENDING:
-            book_unaccounted(conn, step, job, batch.size)
-            change_batch(conn, batch, state=BatchState.CLEANING, cleanup_tries=min(batch.cleanup_tries, 1))
-        message = f"The batch {native_id} at {batch.provider} was created after it had been given up, and is cancelled."
-        raise_alert(conn, "late_batch", job.id, message, now)
-    take_over(conn, BATCH_TASK, str(batch.no), now)
+        take_over(conn, BATCH_TASK, str(batch.no), now)
+        return
+    # Nobody will collect it. Cleaning up stops it, and deletes what it has made.
+    if batch.state != BatchState.ENDING:  # or else its items are about to be booked as lost
+        book_unaccounted(conn, step, job, batch.size)
+    message = f"The batch {native_id} at {batch.provider} was created after it had been given up, and is cancelled."
+    raise_alert(conn, "late_batch", job.id, message, now)
+    clean_again(conn, batch, now)
 
 
 def _hold_back(conn: Connection, step: BatchStep, why: Waiting) -> float:
