@@ -199,8 +199,6 @@ def providers_are_cleaned_up(found):
         elif batch.exists and record.provider != "openai":  # OpenAI's batches cannot be deleted, only their files
             yield f"{sent} was not deleted"
     for kind, provider in found.run.sandbox.providers.items():
-        adapter = found.run.gate.adapters[kind]
-        may_stay |= {tag for _, tag in adapter.sent_after_freeze - adapter.answered}
         for file in provider.files:
             if not file.name.startswith(tuple(may_stay)):
                 yield f"{kind} still has the file {file.name}"

@@ -40,13 +40,13 @@ class Sent:
     @property
     def is_late(self):
         """A worker froze on the brink of the create, and made it after its successor had given up on the batch."""
-        was_frozen = ("create", self.record.tag) in self.adapter.sent_after_freeze
+        was_frozen = self.record.tag in self.adapter.created_after_freeze
         return was_frozen and (not self.outcomes or self.was_given_up)
 
     @property
     def is_unheard_of(self):
         """Late, and its reply was lost too: nothing could have told the gateway of it."""
-        return self.is_late and ("create", self.record.tag) not in self.adapter.answered
+        return self.is_late and self.record.tag not in self.adapter.created
 
     @property
     def was_given_up(self):

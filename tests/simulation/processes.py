@@ -139,8 +139,8 @@ class WatchedAdapter(Wrapper):
         self._clock = clock
         self._before_sending = before_sending
         self.failed_at = defaultdict(list)
-        self.sent_after_freeze = set()
-        self.answered = set()
+        self.created_after_freeze = set()
+        self.created = set()  # those whose create was answered
 
     def __getattr__(self, name):
         method = getattr(self._real, name)
@@ -158,12 +158,12 @@ class WatchedAdapter(Wrapper):
             async with self._crossing(name, subject):
                 if name in ("upload", "create"):
                     was_frozen = _current.get().mishap == FREEZE
-                    if was_frozen:
-                        self.sent_after_freeze.add((name, subject.tag))
+                    if was_frozen and name == "create":
+                        self.created_after_freeze.add(subject.tag)
                     await self._before_sending(subject, was_frozen)
                 result = await call
-                if isinstance(subject, Order):
-                    self.answered.add((name, subject.tag))
+                if name == "create":
+                    self.created.add(subject.tag)
                 return result
         finally:
             call.close()

@@ -173,10 +173,10 @@ class Run:
         await self._observe()
 
     async def come_to_rest(self):
-        """Work until every job has ended and been cleaned up after. Waits grow, so that days take few steps."""
+        """Work until every job has ended and been cleaned up after. Waits grow while nothing moves, to save steps."""
         while self.frozen:
             await self.thaw(self.frozen[0])
-        deadline, stride = self.clock() + 25 * DAY, 30
+        deadline, stride, last_seen = self.clock() + 25 * DAY, 0, None
         while self.clock() < deadline and self.exercised["worker steps"] < MAX_STEPS:
             if await self.step():
                 continue
@@ -188,8 +188,9 @@ class Run:
             due_at = await self.gate.db.read(self.gate.queue.next_due, kinds)
             if due_at is None:
                 return
+            stride = min(stride * 6, 2 * DAY) if is_busy and self.seen == last_seen else 30
+            last_seen = self.seen
             self.wait(max(due_at - self.clock(), stride))
-            stride = min(stride * 5, 2 * DAY)
         self.fail("liveness", "the workers never come to rest")
 
     async def _spawn(self, work):
