@@ -165,3 +165,16 @@ async def test_adopting_the_wrong_batch_neither_sends_the_items_again_nor_loses_
         await operate(run, job, "adopt", native_id="batch_typo" if wrong == "unknown" else provider.batches[1].id)
         await run.come_to_rest()
         assert run.seen[job.id].status == "completed"
+
+
+async def test_a_retry_that_wakes_after_another_has_taken_its_items_changes_nothing(stage):
+    async with checked(stage) as run:
+        run.sandbox.openai.batch_seconds = None
+        job = await submit(run, "openai")
+        await operate(run, job, "write_off")
+        run.sandbox.openai.batch_seconds = 0
+        run.fate = lambda boundary: FREEZE if boundary == "before commit: insert_job" and not run.frozen else None
+        body = {"items": list(job.items.values())}
+        await run.call(run.key.client, "POST", f"{job.path}/retry", body, remember_job(run, run.key, job.items, job))
+        assert run.frozen
+    assert len(run.seen) == 2

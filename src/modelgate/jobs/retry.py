@@ -38,7 +38,7 @@ class Retry:
 async def retry_job(gate: Gateway, caller: Caller, job_id: str, retry: Retry, reply: Reply[T]) -> T:
     require_status(await gate.db.read(find_job, caller, job_id), ENDED, "Retry it once it has ended.")
     # The old job's lease keeps a second retry, and erasure, from running beside this one.
-    async with editing(gate, job_id):
+    async with editing(gate, job_id) as old_lease:
         old = await gate.db.read(find_job, caller, job_id)
         for crashed_id in await gate.db.read(_unfinished_retries, old):
             async with editing(gate, crashed_id) as lease:
@@ -53,7 +53,7 @@ async def retry_job(gate: Gateway, caller: Caller, job_id: str, retry: Retry, re
         async with new_job(gate, caller, _options(caller, old, retry), chunks) as (lease, job):
             if not job.submitted:
                 raise Conflict("nothing_to_retry", "No item of this job is retryable, or all have been retried.")
-            await lease.write(_link, old, job)
+            await old_lease.write(_link, old, job)
             return await quote_and_submit(gate, lease, caller, job, reply)
 
 
