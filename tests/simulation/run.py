@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from random import Random
+from unittest.mock import patch
 
 import structlog
 from sqlalchemy import func, select
@@ -14,6 +15,7 @@ from modelgate.accounts.tables import tenants
 from modelgate.billing.tables import ledger
 from modelgate.clock import DAY
 from modelgate.errors import Outage
+from modelgate.jobs.batches import PAGE_ITEMS
 from modelgate.jobs.states import ACTIVE, BATCH_TASK, ENDED, JOB_TASK, LANE_TASK
 from modelgate.jobs.tables import batches, jobs
 from modelgate.money import UNITS_PER_USD
@@ -78,13 +80,16 @@ class Run:
         self._serial = 0
 
     @asynccontextmanager
-    async def staged(self, settings):
+    async def staged(self, settings, page_items=PAGE_ITEMS):
         processors = [structlog.contextvars.merge_contextvars, structlog.processors.format_exc_info]
-        with structlog.testing.capture_logs(processors) as self.logs:
+        with (
+            structlog.testing.capture_logs(processors) as self.logs,
+            patch("modelgate.jobs.batches.PAGE_ITEMS", page_items),
+        ):
             async with self.stage.set(self.seed, settings, self._require_hold):
                 self.gate, self.clock, self.sandbox = self.stage.gate, self.stage.clock, self.stage.sandbox
                 self._started_at = self.clock()
-                self.note(f"settings {settings}")
+                self.note(f"settings {settings}, pages of {page_items} items")
                 try:
                     yield
                 except Exception:

@@ -3,6 +3,7 @@
 from random import Random
 
 from modelgate.clock import HOUR
+from modelgate.jobs.batches import PAGE_ITEMS
 from tests.simulation.actions import ACTIONS, by_id, pick, remember_job, submit
 from tests.simulation.checks import check_everything
 from tests.simulation.processes import CRASH, FREEZE, OUTAGE
@@ -21,7 +22,8 @@ async def random_run(stage, seed):
         "providers": {kind: {"max_batch_items": pick(run, (3, 6, None))} for kind in run.kinds},
         "jobs": {"poll_max_seconds": pick(run, (300, HOUR))},
     }
-    async with run.staged(settings):
+    # Small pages give small jobs the boundaries that large ones have, in the middle of a batch.
+    async with run.staged(settings, page_items=pick(run, (2, PAGE_ITEMS, PAGE_ITEMS))):
         for kind in run.kinds:
             _shape_provider(run, run.sandbox.providers[kind])
         for name in TENANTS[: pick(run, (1, 2, 2, 3))]:
@@ -49,7 +51,7 @@ async def plain_run(stage, kind, mishap=None, at=None):
         run.boundaries.append(boundary)
         return mishap if len(run.boundaries) - 1 == at else None
 
-    async with run.staged({}):
+    async with run.staged({}, page_items=2):
         key = await run.add_tenant("acme", "1")
         run.fate = fate
         items = [chat(f"said-0-{number} by acme", f"row {number}", model=kind) for number in range(3)]
