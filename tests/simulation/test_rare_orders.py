@@ -118,6 +118,14 @@ async def test_a_late_create_is_taken_up_if_its_batch_is_still_looked_for(stage,
         assert len(provider.batches) == 1
 
 
+async def test_a_worker_that_slept_after_its_intent_makes_no_batch(stage):
+    async with checked(stage, freeze_at="after commit: _record_upload") as run:
+        await submit(run, "anthropic")
+        await let_time_pass(run, 40, 130, 40)
+        await run.thaw(run.frozen[0])
+        assert len(run.sandbox.anthropic.batches) == 1
+
+
 async def test_a_create_that_comes_after_its_batch_was_sent_again_is_stopped_deleted_and_booked_as_a_loss(stage):
     async with checked(stage, freeze_at="before provider create") as run:
         await submit(run, "anthropic")

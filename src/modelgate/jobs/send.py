@@ -142,6 +142,9 @@ def _record_upload(conn: Connection, step: BatchStep, file_id: str | None) -> Re
 
 async def _create(step: BatchStep, file: BinaryIO) -> float:
     gate = step.gate
+    if gate.clock() > step.batch.sent_at + gate.queue.lease_seconds:
+        # This worker stood still after its commit. Another may have the batch by now, which a fenced write shows.
+        await step.change(sent_at=gate.clock())
     try:
         native_id = await step.adapter.create(step.order, file, step.batch.file_id)
     except OutcomeUnknown as error:
