@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-# `embed_content` is what Gemini is sent for an `embeddings` job.
 Endpoint = Literal[
     "chat.completions", "responses", "embeddings", "moderations", "messages", "generate_content", "embed_content"
 ]

@@ -11,7 +11,9 @@ import msgspec
 from modelgate.dialects.types import Body
 from modelgate.errors import Invalid, Problem, TooLarge
 
-JobEndpoint = Literal["chat.completions", "responses", "embeddings", "moderations", "messages", "generate_content"]
+JobEndpoint = Literal[
+    "chat.completions", "responses", "embeddings", "moderations", "messages", "generate_content", "embed_content"
+]
 JOB_ENDPOINTS: tuple[JobEndpoint, ...] = get_args(JobEndpoint)
 
 CHUNK_BYTES = 2_000_000
@@ -154,6 +156,8 @@ def guess_endpoint(fields: dict[str, Any]) -> JobEndpoint:
         return "messages"
     if "contents" in keys:
         return "generate_content"
+    if "content" in keys:
+        return "embed_content"
     return "responses" if "input" in keys else "chat.completions"
 
 
