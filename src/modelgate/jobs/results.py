@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, and_, func, select
 
 from modelgate.accounts.access import Caller
 from modelgate.errors import Outage
@@ -131,17 +131,19 @@ def item_filter(status: str | None, error_class: str | None) -> list[ColumnEleme
     return [column == value for column, value in chosen if value]
 
 
-async def ended_items(gate: Gateway, caller: Caller, job: Record, include_retries: bool) -> AsyncGenerator[list[Item]]:
+async def ended_items(
+    gate: Gateway, caller: Caller, job: Record, include_retries: bool, *only: ColumnElement[bool]
+) -> AsyncGenerator[list[Item]]:
     """Each item that has ended. With retries folded in, each by its newest outcome in any of those jobs."""
     family = await gate.db.read(_with_retries, caller, job) if include_retries else [job]
     readers = [ItemReader(gate, member, caller.customer_id is not None) for member in family]
     if any(member.storage == "metadata" and not member.is_erased for member in family):
         for index, reader in enumerate(readers):
-            async for page in _from_providers(reader, _not_superseded(family[index + 1 :])):
+            async for page in _from_providers(reader, and_(_not_superseded(family[index + 1 :]), *only)):
                 yield page
         return
     first, *later = readers
-    async for rows in first.pages(HAS_ENDED):
+    async for rows in first.pages(HAS_ENDED, *only):
         if later:
             async for page in _folded(first, rows, later):
                 yield page
