@@ -7,7 +7,7 @@ from modelgate.gateway import Gateway
 from modelgate.jobs.batches import is_busy
 from modelgate.jobs.holds import open_book
 from modelgate.jobs.records import change_job, input_folder, lock_job
-from modelgate.jobs.retention import delete_time
+from modelgate.jobs.retention import delete_time, erase_upload
 from modelgate.jobs.states import end_status, pending
 from modelgate.store.sql import Record
 from modelgate.store.tasks import Lease
@@ -21,6 +21,7 @@ async def finish_if_done(gate: Gateway, lease: Lease, job: Record) -> Record | N
         return None
     if job.storage == "metadata":
         await gate.blobs.delete_folder(input_folder(job))
+        await erase_upload(gate, job)
     job = await lease.write(_reconcile, job, gate.clock())
     log.info("job_ended", status=job.status, items=job.submitted, completed=job.completed)
     return job

@@ -26,6 +26,10 @@ def job_folder(job: Record) -> str:
     return f"jobs/{job.id}"
 
 
+def upload_folder(file_id: str) -> str:
+    return f"uploads/{file_id}"
+
+
 def has_input(job: Record) -> bool:
     return not job.is_erased and (job.storage == "full" or job.status not in ENDED)
 

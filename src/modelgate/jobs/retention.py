@@ -7,7 +7,7 @@ from modelgate.clock import DAY
 from modelgate.gateway import Gateway
 from modelgate.jobs.batches import wake_batches
 from modelgate.jobs.editing import editing
-from modelgate.jobs.records import change_job, find_job, job_folder, lock_job, require_status
+from modelgate.jobs.records import change_job, find_job, job_folder, lock_job, require_status, upload_folder
 from modelgate.jobs.states import BATCH_TASK, ENDED, BatchState
 from modelgate.jobs.tables import batches
 from modelgate.providers.capabilities import provider_profile
@@ -41,8 +41,15 @@ async def erase(gate: Gateway, lease: Lease, job: Record) -> list[str]:
     # Readers stop first. Should this stop half way, the job's task is due and does the rest.
     refs = await lease.write(_close_content, job, gate.clock())
     await gate.blobs.delete_folder(job_folder(job))
+    await erase_upload(gate, job)
     await lease.write(change_job, job, erased_at=job.erased_at or gate.clock())
     return refs
+
+
+async def erase_upload(gate: Gateway, job: Record) -> None:
+    """The file that a job was made from holds its prompts, so it goes when they do."""
+    if job.input_file_id:
+        await gate.blobs.delete_folder(upload_folder(job.input_file_id))
 
 
 def _close_content(conn: Connection, job: Record, now: float) -> list[str]:

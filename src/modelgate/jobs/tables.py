@@ -22,6 +22,7 @@ jobs = Table(
     Column("max_cost", Amount),
     Column("storage", Text, nullable=False),
     Column("retry_of_job_id", Name, index=True),
+    Column("input_file_id", Name, index=True),  # the upload that its manifest came from
     # The manifest. Rows past `last_position` belong to the append in `appending`, and do not count yet.
     Column("last_position", BigInteger, nullable=False, default=0),
     Column("manifest_bytes", BigInteger, nullable=False, default=0),
