@@ -47,6 +47,10 @@ class Call(Request):
         """Of the body, once all of it has been read."""
         return self._digest.hexdigest() if self._digest else ""
 
+    def fingerprint_by(self, digest: "hashlib._Hash") -> None:
+        """For a body, read to its end, whose bytes differ each time that the same thing is sent."""
+        self._digest = digest
+
     async def _receive_more(self) -> Message:
         try:
             async with asyncio.timeout(BODY_IDLE_SECONDS if self._has_more else None):

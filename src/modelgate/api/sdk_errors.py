@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 import msgspec
+from starlette.types import Scope
 
 Face = Literal["openai", "anthropic", "gemini"]
 
@@ -16,6 +17,7 @@ OPENAI_PATHS = (
     "/v1/batches",
     "/v1/models",
 )
+BATCH_CREATE_PATHS = ("/v1/batches", "/anthropic/v1/messages/batches")
 
 # By HTTP status: OpenAI's type, Anthropic's type and Google's status.
 ERROR_TYPES = {
@@ -40,6 +42,15 @@ def face_of(path: str) -> Face | None:
     if path.startswith("/gemini/"):
         return "gemini"
     return "openai" if path.startswith(OPENAI_PATHS) else None
+
+
+def forbids_resend(scope: Scope, status: int) -> bool:
+    """OpenAI's and Anthropic's SDKs resend any call after a 409 or a 5xx, unless they are told not to."""
+    if status == 409:
+        return face_of(scope["path"]) is not None
+    # The job may have been committed before the failure.
+    is_create = status >= 500 and scope["method"] == "POST" and scope["path"] in BATCH_CREATE_PATHS
+    return is_create and not dict(scope["headers"]).get(b"idempotency-key")
 
 
 def sdk_error(face: Face, status: int, code: str, message: str, field: str | None, details: Mapping[str, Any]) -> bytes:

@@ -6,6 +6,7 @@ import structlog
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from modelgate.api.refusals import error_response
+from modelgate.api.sdk_errors import forbids_resend
 from modelgate.errors import Outage
 from modelgate.ids import new_id
 
@@ -26,6 +27,8 @@ class Tracing:
             if message["type"] == "http.response.start":
                 status = message["status"]
                 message["headers"] = [*message["headers"], (b"x-model-gate-request-id", request_id.encode())]
+                if forbids_resend(scope, status):
+                    message["headers"].append((b"x-should-retry", b"false"))
             await send(message)
 
         structlog.contextvars.clear_contextvars()
