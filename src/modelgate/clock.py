@@ -7,6 +7,12 @@ Clock = Callable[[], float]
 
 HOUR = 3600
 DAY = 24 * HOUR
+# A batch's completion window, as OpenAI's API writes it.
+WINDOW_PATTERN = r"^[1-9][0-9]{0,2}[hd]$"
+
+
+def window_seconds(window: str) -> int:
+    return int(window[:-1]) * (HOUR if window.endswith("h") else DAY)
 
 
 def rfc3339(moment: float) -> str:

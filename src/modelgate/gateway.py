@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO, ParamSpec, TypeVar
 
 from modelgate.catalog import Catalog
-from modelgate.clock import Clock
+from modelgate.clock import Clock, window_seconds
 from modelgate.providers.base import AccountFault, BatchAdapter
 from modelgate.providers.capabilities import ProviderProfile, provider_profile
 from modelgate.settings import Config
@@ -54,6 +54,7 @@ class Gateway:
             usual,
             max_batch_items=settings.max_batch_items or usual.max_batch_items,
             max_batch_bytes=settings.max_batch_bytes or usual.max_batch_bytes,
+            window_seconds=max(usual.window_seconds, window_seconds(settings.completion_window)),
         )
 
     async def off_loop(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:

@@ -9,6 +9,8 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from modelgate.clock import WINDOW_PATTERN
+
 ProviderKind = Literal["openai", "anthropic", "gemini", "openai-compatible"]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Pause = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -49,6 +51,18 @@ class ProviderSettings(Section):
     max_batch_items: PositiveInt | None = None
     max_batch_bytes: PositiveInt | None = None
     webhook_secret_env: str | None = None
+    # For a service that has OpenAI's shape, and ways of its own.
+    api_key_header: str | None = Field(None, pattern=r"^[A-Za-z0-9-]+$")
+    batch_path_prefix: str = Field("/v1", pattern=r"^(/[A-Za-z0-9._-]+)*$")
+    batch_endpoints: list[Literal["chat.completions", "responses", "embeddings", "moderations"]] | None = None
+    completion_window: str = Field("24h", pattern=WINDOW_PATTERN)
+
+    @model_validator(mode="after")
+    def _check_kind(self) -> Self:
+        for name in "api_key_header", "batch_path_prefix", "batch_endpoints", "completion_window":
+            if name in self.model_fields_set and self.kind != "openai":
+                raise ValueError(f"{name} is a setting of the kind openai alone")
+        return self
 
     @model_validator(mode="after")
     def _fill_in_the_usual(self) -> Self:
@@ -64,6 +78,12 @@ class ProviderSettings(Section):
     @property
     def api_key(self) -> str:
         return os.environ.get(self.api_key_env or "", "").strip()
+
+    @property
+    def openai_key_headers(self) -> dict[str, str]:
+        return (
+            {self.api_key_header: self.api_key} if self.api_key_header else {"Authorization": f"Bearer {self.api_key}"}
+        )
 
     @property
     def webhook_secret(self) -> str:

@@ -139,11 +139,17 @@ class Preflight:
     def _look_up(self, model: str) -> list[Candidate]:
         if len(self._candidates) == MAX_MODELS:
             raise BadRequest("too_many_models", "model", f"A job may mix at most {MAX_MODELS} models.")
-        targets = [target for target in self._router.targets(model) if target.route.provider in self._gate.adapters]
+        targets = [target for target in self._router.targets(model) if self._takes_batches(target)]
         if not targets:
-            raise BadRequest("batch_capability_not_supported", "model", f"The model {model} has no batch API.")
+            raise BadRequest(
+                "batch_capability_not_supported", "model", f"The model {model} has no batch API for {self._endpoint}."
+            )
         self._candidates[model] = [self._candidate(target) for target in targets]
         return self._candidates[model]
+
+    def _takes_batches(self, target: Target) -> bool:
+        endpoints = self._gate.config.providers[target.route.provider].batch_endpoints
+        return target.route.provider in self._gate.adapters and (endpoints is None or target.wire in endpoints)
 
     def _candidate(self, target: Target) -> Candidate:
         limits = self._gate.limits(target.route.provider)

@@ -149,7 +149,10 @@ async def _give_up(step: BatchStep, verdict: Failure) -> float:
 
 def _due_by(step: BatchStep, stated: float | None) -> float:
     """The end of the batch's own window."""
-    return float(stated or step.batch.sent_at + provider_profile(step.route.kind).window_seconds)
+    gate, provider = step.gate, step.batch.provider
+    # A batch can outlive its account's place in the settings.
+    limits = gate.limits(provider) if provider in gate.config.providers else provider_profile(step.route.kind)
+    return float(stated or step.batch.sent_at + limits.window_seconds)
 
 
 def _has_ended(batch: Record) -> bool:

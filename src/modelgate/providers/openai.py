@@ -66,10 +66,11 @@ class OpenAIAdapter:
     item_id = staticmethod(read_custom_id)
 
     def __init__(self, settings: ProviderSettings, session: aiohttp.ClientSession) -> None:
-        self._client = Client(session, settings.base_url, {"Authorization": f"Bearer {settings.api_key}"})
+        self._client = Client(session, settings.base_url, settings.openai_key_headers)
+        self._settings = settings
 
     def framing(self, endpoint: Endpoint, model: str) -> Framing:
-        route, name = _route(endpoint).encode(), msgspec.json.encode(model)
+        route, name = self._route(endpoint).encode(), msgspec.json.encode(model)
         middle = b'","method":"POST","url":"%b","body":{"model":%b,' % (route, name)
         return Framing(lambda item_id, request: b"".join((b'{"custom_id":"', item_id, middle, request[1:], b"}")))
 
@@ -83,8 +84,8 @@ class OpenAIAdapter:
     async def create(self, order: Order, manifest: BinaryIO, file_id: str | None) -> str:
         body = {
             "input_file_id": file_id,
-            "endpoint": _route(order.endpoint),
-            "completion_window": "24h",
+            "endpoint": self._route(order.endpoint),
+            "completion_window": self._settings.completion_window,
             "metadata": {TAG_KEY: order.tag},
         }
         return (await self._client.call("POST", self._client.url("batches"), Entry, body)).id
@@ -159,9 +160,8 @@ class OpenAIAdapter:
     def read_webhook(self, headers: Mapping[str, str], body: bytes, secret: str, now: float) -> Cue:
         return read_signed_event(headers, body, secret, now)
 
-
-def _route(endpoint: Endpoint) -> str:
-    return "/v1/" + endpoint.replace(".", "/")
+    def _route(self, endpoint: Endpoint) -> str:
+        return f"{self._settings.batch_path_prefix}/{endpoint.replace('.', '/')}"
 
 
 def _filename(order: Order) -> str:
