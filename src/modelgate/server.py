@@ -8,11 +8,14 @@ import socket
 import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from functools import partial
 from typing import Literal
 
 import uvicorn
 
 from modelgate.api.app import make_app
+from modelgate.files.retention import lapse
+from modelgate.files.uploads import FILE_TASK
 from modelgate.gateway import Gateway
 from modelgate.jobs.steps import job_steps
 from modelgate.settings import SettingsError
@@ -27,7 +30,9 @@ M_ARENA_MAX = -8
 
 
 def make_worker(gate: Gateway) -> Worker:
-    return Worker(gate.queue, {**job_steps(gate), receipts.SWEEP: receipts.sweep}, WORKER_SLOTS)
+    return Worker(
+        gate.queue, {**job_steps(gate), FILE_TASK: partial(lapse, gate), receipts.SWEEP: receipts.sweep}, WORKER_SLOTS
+    )
 
 
 @asynccontextmanager

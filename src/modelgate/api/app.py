@@ -5,7 +5,7 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from sqlalchemy import select
 
-from modelgate.api import account, admin, admin_jobs, job_results, jobs, scopes, webhooks
+from modelgate.api import account, admin, admin_jobs, faces, job_results, jobs, scopes, webhooks
 from modelgate.api.refusals import Error, render_refusals
 from modelgate.api.tracing import Tracing
 from modelgate.gateway import Gateway
@@ -16,6 +16,7 @@ API_ROUTERS = (
     *scopes.routers,
     jobs.router,
     job_results.router,
+    *faces.routers,
     admin.router,
     admin_jobs.router,
     webhooks.router,

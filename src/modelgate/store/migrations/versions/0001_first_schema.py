@@ -177,6 +177,7 @@ def upgrade() -> None:
         sa.Column("max_cost", sa.BigInteger(), nullable=True),
         sa.Column("storage", sa.Text(), nullable=False),
         sa.Column("retry_of_job_id", Name, nullable=True),
+        sa.Column("input_file_id", Name, nullable=True),
         sa.Column("last_position", sa.BigInteger(), nullable=False),
         sa.Column("manifest_bytes", sa.BigInteger(), nullable=False),
         sa.Column("appending", sa.Text(), nullable=True),
@@ -215,6 +216,7 @@ def upgrade() -> None:
         sa.UniqueConstraint("id", name="jobs_unique_id"),
         sqlite_autoincrement=True,
     )
+    op.create_index("jobs_by_input_file_id", "jobs", ["input_file_id"])
     op.create_index("jobs_by_retry_of_job_id", "jobs", ["retry_of_job_id"])
     op.create_index("jobs_by_tenant_id_id", "jobs", ["tenant_id", "id"])
     op.create_table(
@@ -244,6 +246,32 @@ def upgrade() -> None:
         sa.UniqueConstraint("secret_hash", name="scopes_unique_secret_hash"),
     )
     op.create_index("scopes_by_tenant_id_kind_id", "scopes", ["tenant_id", "kind", "id"])
+    op.create_table(
+        "files",
+        sa.Column("id", Name, nullable=False),
+        sa.Column("tenant_id", Name, nullable=False),
+        sa.Column("key_id", Name, nullable=False),
+        sa.Column("group_id", Name, nullable=True),
+        sa.Column("project_id", Name, nullable=True),
+        sa.Column("customer_id", Name, nullable=True),
+        sa.Column("face", sa.Text(), nullable=False),
+        sa.Column("holds", sa.Text(), nullable=False),
+        sa.Column("job_id", Name, nullable=True),
+        sa.Column("name", sa.Text(), nullable=True),
+        sa.Column("mime_type", sa.Text(), nullable=True),
+        sa.Column("size", sa.BigInteger(), nullable=True),
+        sa.Column("life_seconds", sa.Integer(), nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("is_whole", sa.Boolean(), nullable=False),
+        sa.Column("declared_size", sa.BigInteger(), nullable=True),
+        sa.Column("secret_hash", sa.Text(), nullable=True),
+        sa.Column("expires_at", sa.Double(), nullable=True),
+        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="files_job_id_fkey"),
+        sa.ForeignKeyConstraint(["tenant_id"], ["tenants.id"], name="files_tenant_id_fkey"),
+        sa.PrimaryKeyConstraint("id", name="files_pkey"),
+    )
+    op.create_index("files_by_job_id", "files", ["job_id"])
+    op.create_index("files_by_tenant_id_face_id", "files", ["tenant_id", "face", "id"])
     op.create_table(
         "job_actions",
         sa.Column("no", Serial, nullable=False),
@@ -297,12 +325,31 @@ def upgrade() -> None:
     op.create_index("provider_batches_by_state_provider_model", "provider_batches", ["state", "provider", "model"])
     op.create_index("provider_batches_by_tenant_id_state", "provider_batches", ["tenant_id", "state"])
     op.create_table(
+        "sdk_batches",
+        sa.Column("job_id", Name, nullable=False),
+        sa.Column("face", sa.Text(), nullable=False),
+        sa.Column("details", sa.JSON(), nullable=False),
+        sa.Column("problems", sa.JSON(), nullable=True),
+        sa.Column("totals", sa.JSON(), nullable=True),
+        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="sdk_batches_job_id_fkey"),
+        sa.PrimaryKeyConstraint("job_id", name="sdk_batches_pkey"),
+    )
+    op.create_table(
         "spend",
         sa.Column("scope_id", Name, nullable=False),
         sa.Column("day", sa.Integer(), nullable=False),
         sa.Column("amount", sa.BigInteger(), nullable=False),
         sa.ForeignKeyConstraint(["scope_id"], ["scopes.id"], name="spend_scope_id_fkey"),
         sa.PrimaryKeyConstraint("scope_id", "day", name="spend_pkey"),
+    )
+    op.create_table(
+        "file_parts",
+        sa.Column("file_id", Name, nullable=False),
+        sa.Column("start", sa.BigInteger(), nullable=False),
+        sa.Column("length", sa.Integer(), nullable=False),
+        sa.Column("blob", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["file_id"], ["files.id"], name="file_parts_file_id_fkey", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("file_id", "start", name="file_parts_pkey"),
     )
     _make_ledger_append_only()
 
