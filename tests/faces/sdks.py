@@ -7,12 +7,15 @@ from contextlib import asynccontextmanager
 import aiohttp
 import anthropic
 import openai
+import pytest
 from aiohttp import web
 from google import genai
 
 from tests.support.client import Job, manifest
 
 REFUSALS = (openai.APIStatusError, anthropic.APIStatusError, genai.errors.APIError)
+# For what does not depend on the database.
+on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
 
 def status_of(error):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from modelgate.api.faces.request_array import Cutter
 from modelgate.clock import DAY
-from tests.faces.sdks import anthropic_request, proxy, stored_anywhere
+from tests.faces.sdks import anthropic_request, on_sqlite, proxy, stored_anywhere
 
 PATH = "/anthropic/v1/messages/batches"
 TEXT = st.text('ab"\\,]}{ñ😀\n')
@@ -23,6 +23,7 @@ def sdk_name():
     return "anthropic"
 
 
+@on_sqlite
 async def test_results_are_fetched_through_a_proxy_with_a_path_prefix(world, acme, connect):
     """D6"""
     world.sandbox.anthropic.batch_seconds = world.sandbox.openai.batch_seconds = None
@@ -67,6 +68,7 @@ async def test_deleting_an_ended_batch_erases_its_content(world, face, connect):
     assert await face.job(batch.id).cost() > 0
 
 
+@on_sqlite
 async def test_a_bad_body_is_refused_by_request_and_field(world, acme, face):
     await world.start(jobs={"max_line_bytes": 200_000})
     with pytest.raises(anthropic.BadRequestError, match=r"requests\.1\.params\.stream: Batches cannot stream"):
@@ -90,6 +92,7 @@ async def test_a_bad_body_is_refused_by_request_and_field(world, acme, face):
     assert await acme.all("/v1/jobs") == []
 
 
+@on_sqlite
 async def test_a_body_of_many_megabytes_keeps_every_request(world, face):
     prompts = [f"{number} " + "ñ" * (1_500_000 if number == 3 else 20_000) for number in range(60)]
     batch = await (await face.prepare(prompts, "anthropic"))()

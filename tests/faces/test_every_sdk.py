@@ -7,7 +7,7 @@ import pytest
 from modelgate.clock import DAY
 from modelgate.errors import Outage
 from modelgate.sandbox import answer_to
-from tests.faces.sdks import REFUSALS, body_of, status_of, stored_anywhere
+from tests.faces.sdks import REFUSALS, body_of, on_sqlite, status_of, stored_anywhere
 
 
 async def start(face, prompts=("hello",), model="openai"):
@@ -20,6 +20,7 @@ async def refusal(call):
     return caught.value
 
 
+@on_sqlite
 async def test_any_sdk_runs_a_batch_on_any_provider(world, acme, face, provider):
     """D3"""
     prompts = ['say "größe"', "plain", "rejected [sandbox: error=400]", "unsafe [sandbox: refusal]"]
@@ -40,6 +41,7 @@ async def test_any_sdk_runs_a_batch_on_any_provider(world, acme, face, provider)
     assert await acme.money() == (100 - by_the_provider, 0)
 
 
+@on_sqlite
 async def test_a_cancelled_batch_delivers_what_had_run(world, face):
     """B2"""
     provider = world.sandbox.openai
@@ -64,6 +66,7 @@ async def test_a_list_pages_through_this_sdks_batches_newest_first(acme, face):
     assert await face.listed() == await face.listed(5) == made[::-1]
 
 
+@on_sqlite
 async def test_too_little_money_is_402_and_leaves_nothing(world, connect, sdk_name):
     poor = await world.tenant("poor", credit=None)
     face = connect(sdk_name, poor)
@@ -81,6 +84,7 @@ async def test_an_idempotency_key_makes_one_batch(acme, face):
 
 
 @pytest.mark.parametrize("sdk_name", ["openai", "anthropic"])
+@on_sqlite
 async def test_a_failed_create_is_resent_only_under_an_idempotency_key(world, acme, face, monkeypatch):
     create, put, failures = await face.prepare(["hello"], "openai"), world.gate.blobs.put, []
 

@@ -8,7 +8,7 @@ from google.genai import errors
 from modelgate.clock import DAY
 from modelgate.sandbox import answer_to, embedding_of
 from modelgate.server import serving
-from tests.faces.sdks import gemini_line, proxy, stored_anywhere
+from tests.faces.sdks import gemini_line, on_sqlite, proxy, stored_anywhere
 from tests.support.world import PRICES
 
 EMBEDDERS = {"openai": "text-embedding-3-small", "gemini": "gemini-embedding-001"}
@@ -60,6 +60,7 @@ async def test_inline_responses_come_in_order_with_their_metadata(world, connect
 
 
 @pytest.mark.parametrize("kind", EMBEDDERS)
+@on_sqlite
 async def test_embeddings_run_inline_and_by_file(world, face, kind):
     await world.start(models={"vectors": {"provider": kind, "model": EMBEDDERS[kind], **PRICES}})
     source = {"inlined_requests": {"contents": ["one", "two"], "config": {"output_dimensionality": 4}}}
@@ -142,6 +143,7 @@ async def test_an_unfinished_upload_can_be_cancelled_and_else_expires(world, acm
     assert not stored_anywhere(world, "other half")
 
 
+@on_sqlite
 async def test_an_upload_follows_a_proxys_forwarded_headers(world, acme, connect):
     paths = []
 
@@ -154,6 +156,7 @@ async def test_an_upload_follows_a_proxys_forwarded_headers(world, acme, connect
     assert len(paths) == 2
 
 
+@on_sqlite
 async def test_what_cannot_be_done_is_refused_by_name(acme, face):
     file = await face.upload([gemini_line("a"), {"key": "b", "request": {"contents": 1}}])
     for source, config, reason in [

@@ -5,7 +5,7 @@ import pytest
 
 from modelgate.clock import DAY, HOUR
 from modelgate.sandbox import answer_to
-from tests.faces.sdks import openai_line, stored_anywhere
+from tests.faces.sdks import on_sqlite, openai_line, stored_anywhere
 from tests.support.client import manifest
 from tests.support.world import PRICES
 
@@ -144,6 +144,7 @@ async def test_an_idempotency_key_makes_one_file(world, face):
     assert await file_ids(face) == [file.id] and not stored_anywhere(world, "another")
 
 
+@on_sqlite
 async def test_a_bad_form_is_refused_and_leaves_nothing(world, acme, face):
     await world.start(jobs={"max_bytes": 3_000_000})
     file, purpose, end = part(b"file", b"left over" * 300_000), part(b"purpose", b"batch"), b"--b--\r\n"
@@ -161,6 +162,7 @@ async def test_a_bad_form_is_refused_and_leaves_nothing(world, acme, face):
     assert await file_ids(face) == [] and not stored_anywhere(world, "left over")
 
 
+@on_sqlite
 async def test_embeddings_run_on_gemini(world, face):
     await world.start(models={"vectors": {"provider": "gemini", "model": "gemini-embedding-001", **PRICES}})
     line = {"custom_id": "a", "url": "/v1/embeddings", "body": {"model": "vectors", "input": "hi", "dimensions": 8}}
@@ -170,6 +172,7 @@ async def test_embeddings_run_on_gemini(world, face):
     assert len(openai.types.CreateEmbeddingResponse.model_validate(result["response"]["body"]).data[0].embedding) == 8
 
 
+@on_sqlite
 async def test_a_batch_expires_at_the_end_of_its_window_with_what_had_run(world, face):
     world.sandbox.openai.batch_seconds = None
     batch = await face.start(await face.upload([openai_line("one"), openai_line("two")]))

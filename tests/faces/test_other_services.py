@@ -6,7 +6,7 @@ from aiohttp import web
 
 from modelgate.clock import DAY
 from modelgate.sandbox import answer_to
-from tests.faces.sdks import proxy
+from tests.faces.sdks import on_sqlite, proxy
 from tests.support.client import answer, chats
 from tests.support.world import PRICES
 
@@ -16,6 +16,7 @@ async def add_service(world, url, model, **settings):
     await world.start(providers={"other": provider}, models={"other": {"provider": "other", "model": model, **PRICES}})
 
 
+@on_sqlite
 async def test_azure_takes_its_key_header_deployment_names_and_paths(world, acme):
     def azure(request, path, headers, body):
         if "Authorization" in headers or b"/v1/chat" in body:
@@ -31,6 +32,7 @@ async def test_azure_takes_its_key_header_deployment_names_and_paths(world, acme
     assert world.sandbox.openai.batches[0].model == "my-deployment"
 
 
+@on_sqlite
 async def test_groq_has_its_own_window_size_and_endpoints_and_an_unpaged_list(world, acme):
     """O3"""
     provider, windows = world.sandbox.openai, set()
