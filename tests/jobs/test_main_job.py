@@ -271,5 +271,5 @@ async def test_models_are_listed_with_the_callers_prices(world):
     await world.start(models={"unpriced": {"provider": "openai", "model": "homemade"}})
     models = {model["id"]: model for model in await (await world.tenant(markup_percent="50")).all("/v1/models")}
     assert Decimal(models["openai"]["batch_price"]["input"]) == Decimal(PRICES["batch_price"]["input"]) * Decimal("1.5")
-    assert models["text-embedding-3-small"]["capabilities"]["endpoints"] == ["embeddings"]
+    assert models["text-embedding-3-small"]["capabilities"]["endpoints"] == ["embeddings", "embed_content"]
     assert "claude-haiku-4-5" in models and "unpriced" not in models
