@@ -119,7 +119,7 @@ async def test_a_late_create_is_taken_up_if_its_batch_is_still_looked_for(stage,
 
 
 async def test_a_worker_that_slept_after_its_intent_makes_no_batch(stage):
-    async with checked(stage, freeze_at="after commit: _record_upload") as run:
+    async with checked(stage, freeze_at="after commit: record_upload") as run:
         await submit(run, "anthropic")
         await let_time_pass(run, 40, 130, 40)
         await run.thaw(run.frozen[0])
