@@ -9,8 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, ParamSpec, TypeVar
 
+from opentelemetry.trace import Tracer
+
 from modelgate.catalog import Catalog
 from modelgate.clock import Clock, window_seconds
+from modelgate.metrics import Metrics
 from modelgate.providers.base import AccountFault, BatchAdapter
 from modelgate.providers.capabilities import ProviderProfile, provider_profile
 from modelgate.settings import Config
@@ -39,6 +42,8 @@ class Gateway:
     adapters: Mapping[str, BatchAdapter]
     threads: Executor
     scratch: Path
+    metrics: Metrics
+    tracer: Tracer | None
     bulk_steps: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(BULK_STEPS))
 
     def adapter(self, provider: str) -> BatchAdapter:

@@ -21,6 +21,7 @@ from modelgate.jobs.steps import job_steps
 from modelgate.settings import SettingsError
 from modelgate.store import receipts
 from modelgate.store.worker import SHUTDOWN_SECONDS, Worker
+from modelgate.telemetry import tracing_steps
 
 Role = Literal["all", "api", "worker"]
 
@@ -30,9 +31,9 @@ M_ARENA_MAX = -8
 
 
 def make_worker(gate: Gateway) -> Worker:
-    return Worker(
-        gate.queue, {**job_steps(gate), FILE_TASK: partial(lapse, gate), receipts.SWEEP: receipts.sweep}, WORKER_SLOTS
-    )
+    steps = {**job_steps(gate), FILE_TASK: partial(lapse, gate), receipts.SWEEP: receipts.sweep}
+    watched = {kind: gate.metrics.counting_steps(tracing_steps(gate.tracer, step)) for kind, step in steps.items()}
+    return Worker(gate.queue, watched, WORKER_SLOTS)
 
 
 @asynccontextmanager

@@ -16,6 +16,7 @@ from modelgate.clock import Clock
 from modelgate.errors import Outage
 from modelgate.first_start import secret_key, set_up
 from modelgate.gateway import BULK_STEPS, Gateway
+from modelgate.metrics import Metrics
 from modelgate.providers.capabilities import provider_profile
 from modelgate.providers.registry import make_adapter
 from modelgate.settings import Config, Environment, SettingsError
@@ -25,6 +26,7 @@ from modelgate.store.migrate import migrate
 from modelgate.store.receipts import start_sweeping
 from modelgate.store.tasks import TaskQueue
 from modelgate.store.vault import Vault
+from modelgate.telemetry import open_tracer
 
 DATABASE_PATIENCE_SECONDS = 15
 MIN_STALL_SECONDS = 5
@@ -57,11 +59,14 @@ async def open_gateway(
         return set_up(conn, vault, environment, data, clock())
 
     async with AsyncExitStack() as stack:
+        metrics, tracer = Metrics(), await stack.enter_async_context(open_tracer())
         db = Database(url, max(config.workers.lease_seconds, MIN_STALL_SECONDS))
         stack.push_async_callback(db.close)
         admin_token, made = await _when_database_answers(db, prepare)
         on_credentials(made)
-        session = await stack.enter_async_context(_provider_session())
+        sessions = {
+            name: await stack.enter_async_context(_provider_session(name, metrics)) for name in config.providers
+        }
         providers = {name: p for name, p in config.providers.items() if provider_profile(p.kind).batch}
         yield Gateway(
             config=config,
@@ -72,15 +77,21 @@ async def open_gateway(
             vault=vault,
             admin_token=admin_token,
             catalog=Catalog(config),
-            adapters={name: make_adapter(provider, session) for name, provider in providers.items()},
+            adapters={name: make_adapter(provider, sessions[name]) for name, provider in providers.items()},
             threads=stack.enter_context(ThreadPoolExecutor(BULK_STEPS + 1, "bulk")),
             scratch=data / "scratch",
+            metrics=metrics,
+            tracer=tracer,
         )
 
 
-def _provider_session() -> aiohttp.ClientSession:
+def _provider_session(provider: str, metrics: Metrics) -> aiohttp.ClientSession:
     # Tenants share this session, so it keeps no cookies.
-    return aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar(), connector=aiohttp.TCPConnector(limit=0))
+    return aiohttp.ClientSession(
+        cookie_jar=aiohttp.DummyCookieJar(),
+        connector=aiohttp.TCPConnector(limit=0),
+        middlewares=[metrics.counting_provider_calls(provider)],
+    )
 
 
 def _database_url(environment: Environment, data: Path) -> URL:

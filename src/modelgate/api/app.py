@@ -5,11 +5,12 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from sqlalchemy import select
 
-from modelgate.api import account, admin, admin_jobs, faces, job_results, jobs, scopes, webhooks
+from modelgate.api import account, admin, admin_jobs, faces, job_results, jobs, metrics, scopes, webhooks
 from modelgate.api.refusals import Error, render_refusals
 from modelgate.api.tracing import Tracing
 from modelgate.gateway import Gateway
 from modelgate.store.worker import Worker
+from modelgate.telemetry import CallSpans
 
 API_ROUTERS = (
     account.router,
@@ -32,9 +33,13 @@ def make_app(gate: Gateway, worker: Worker, serves_api: bool) -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
         responses={"4XX": {"model": Error}, "503": {"model": Error}},
+        # FastAPI's own would export queries, which can hold a key, and exceptions' messages.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.gate, app.state.worker = gate, worker
-    app.add_middleware(Tracing)
+    if gate.tracer:
+        app.add_middleware(CallSpans, tracer=gate.tracer)
+    app.add_middleware(Tracing, metrics=gate.metrics)
     render_refusals(app)
 
     @app.get("/healthz", tags=["Operations"])
@@ -43,6 +48,7 @@ def make_app(gate: Gateway, worker: Worker, serves_api: bool) -> FastAPI:
         await gate.db.read(lambda conn: conn.scalar(select(1)))
         return {"ok": True}
 
+    app.include_router(metrics.router)
     for router in API_ROUTERS if serves_api else ():
         app.include_router(router)
     return app

@@ -1,4 +1,4 @@
-"""Gives each call an id, and logs how it ended."""
+"""Gives each call an id, and logs and counts how it ended."""
 
 import time
 
@@ -9,6 +9,7 @@ from modelgate.api.refusals import error_response
 from modelgate.api.sdk_errors import forbids_resend
 from modelgate.errors import Outage
 from modelgate.ids import new_id
+from modelgate.metrics import Metrics
 
 QUIET_PATHS = ("/healthz", "/metrics")
 
@@ -16,8 +17,9 @@ log = structlog.get_logger()
 
 
 class Tracing:
-    def __init__(self, app: ASGIApp) -> None:
+    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self._app = app
+        self._metrics = metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request_id, started, status = new_id("req"), time.perf_counter(), 0
@@ -44,7 +46,9 @@ class Tracing:
             if not status:
                 message = f"The gateway failed. Its log has more under {request_id}."
                 await error_response(scope["path"], 500, "internal_error", message)(scope, receive, send_with_id)
+        seconds = time.perf_counter() - started
+        self._metrics.count_call(scope, status, seconds)
         if scope["path"] not in QUIET_PATHS:
             ids = {name: value for name, value in scope.get("path_params", {}).items() if name == "job_id"}
-            milliseconds = round((time.perf_counter() - started) * 1000, 1)
+            milliseconds = round(seconds * 1000, 1)
             log.info("call", method=scope["method"], path=scope["path"], status=status, ms=milliseconds, **ids)

@@ -58,6 +58,7 @@ jobs = Table(
     Column("is_erased", Boolean, nullable=False, default=False),  # its content is no longer served
     Column("erased_at", Moment),  # and is gone from the blob store
     Index(None, "tenant_id", "id"),
+    Index(None, "status"),
     CheckConstraint("held >= open_shares AND open_shares >= 0", "open_items_are_held"),
     CheckConstraint("completed + failed + expired + cancelled <= submitted", "items_end_once"),
     sqlite_autoincrement=True,

@@ -218,6 +218,7 @@ def upgrade() -> None:
     )
     op.create_index("jobs_by_input_file_id", "jobs", ["input_file_id"])
     op.create_index("jobs_by_retry_of_job_id", "jobs", ["retry_of_job_id"])
+    op.create_index("jobs_by_status", "jobs", ["status"])
     op.create_index("jobs_by_tenant_id_id", "jobs", ["tenant_id", "id"])
     op.create_table(
         "scopes",
