@@ -20,7 +20,7 @@ from modelgate.gateway import Gateway
 from modelgate.jobs.steps import job_steps
 from modelgate.settings import SettingsError
 from modelgate.store import receipts
-from modelgate.store.worker import SHUTDOWN_SECONDS, Worker
+from modelgate.store.worker import Worker
 from modelgate.telemetry import tracing_steps
 
 Role = Literal["all", "api", "worker"]
@@ -39,7 +39,7 @@ def make_worker(gate: Gateway) -> Worker:
 @asynccontextmanager
 async def serving(gate: Gateway, role: Role = "all", host: str = "127.0.0.1", port: int = 0) -> AsyncIterator[str]:
     """Serve until the block ends, then let running calls and steps finish. Yields the URL."""
-    worker = make_worker(gate)
+    worker, shutdown_seconds = make_worker(gate), gate.config.workers.shutdown_seconds
     app = make_app(gate, worker, serves_api=role != "worker")
     options = uvicorn.Config(
         app,
@@ -51,7 +51,7 @@ async def serving(gate: Gateway, role: Role = "all", host: str = "127.0.0.1", po
         server_header=False,
         proxy_headers=False,
         timeout_keep_alive=75,
-        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+        timeout_graceful_shutdown=shutdown_seconds,
     )
     try:
         listener = socket.create_server(
@@ -62,14 +62,17 @@ async def serving(gate: Gateway, role: Role = "all", host: str = "127.0.0.1", po
     server = _Server(options)
     async with AsyncExitStack() as stack:
         stack.enter_context(listener)
+        working = await stack.enter_async_context(AsyncExitStack())
         if role != "api":
-            await stack.enter_async_context(worker.running())
+            await working.enter_async_context(worker.running(shutdown_seconds))
         running = asyncio.create_task(server.serve([listener]))
         try:
             yield f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         finally:
             server.should_exit = True
-            await running
+            await asyncio.gather(running, working.aclose())
+            # Uvicorn cancels the calls that took too long, and does not wait for them to tidy up.
+            await asyncio.gather(*server.server_state.tasks, return_exceptions=True)
 
 
 def tune_interpreter() -> None:

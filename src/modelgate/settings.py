@@ -127,6 +127,7 @@ class JobSettings(Section):
 
 class WorkerSettings(Section):
     lease_seconds: Seconds = 30
+    shutdown_seconds: Seconds = 10
 
 
 class CallbackSettings(Section):

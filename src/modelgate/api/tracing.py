@@ -1,5 +1,6 @@
 """Gives each call an id, and logs and counts how it ended."""
 
+import asyncio
 import time
 
 import structlog
@@ -40,6 +41,11 @@ class Tracing:
             app = error_response(scope["path"], 400, "invalid_request", "A URL may not hold the NUL character.")
         try:
             await app(scope, receive, send_with_id)
+        except asyncio.CancelledError:
+            # Only a shutdown that has run out of time cancels a call.
+            if not status:
+                message = "This node stopped before the call ended. Try again."
+                await error_response(scope["path"], 503, "shutting_down", message)(scope, receive, send_with_id)
         except Exception as error:
             log.error("call_failed", exc_info=not isinstance(error.__cause__, Outage))
             # Once a reply has begun, leaving it unfinished is how the caller learns that it is not whole.

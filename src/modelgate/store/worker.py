@@ -15,7 +15,6 @@ Step = Callable[[Lease], Awaitable[float | None]]
 # How soon work that another process scheduled is noticed.
 IDLE_SECONDS = 0.25
 MAX_FAILURE_PAUSE_SECONDS = 60
-SHUTDOWN_SECONDS = 10
 # A call that runs steps itself, with `run_now`, leaves any more than this to the workers.
 MAX_STEPS_IN_CALL = 20
 
@@ -33,16 +32,20 @@ class Worker:
             queue.db.listen(kind, self._look_again)
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        """Work in the background. On leaving, running steps get a moment to end; the rest are handed back."""
+    async def running(self, shutdown_seconds: float) -> AsyncIterator[None]:
+        """Work in the background. On leaving, running steps get so long to end; the rest are handed back."""
         async with keeping_alive(self._queue, self._running):
-            claiming = asyncio.create_task(self._claim_for_ever())
+            stopping = asyncio.Event()
+            claiming = asyncio.create_task(self._claim_until(stopping))
             try:
                 yield
             finally:
-                claiming.cancel()
+                # Cancelled in the middle of a claim, it would leave tasks leased that nobody runs.
+                stopping.set()
+                self._look_again.set()
+                await claiming
                 if self._running:
-                    _, unfinished = await asyncio.wait(self._running.values(), timeout=SHUTDOWN_SECONDS)
+                    _, unfinished = await asyncio.wait(self._running.values(), timeout=shutdown_seconds)
                     for step in unfinished:
                         step.cancel()
                     await asyncio.gather(*unfinished, return_exceptions=True)
@@ -60,8 +63,8 @@ class Worker:
             async with keeping_alive(self._queue, [lease]):
                 await self._run(lease)
 
-    async def _claim_for_ever(self) -> None:
-        while True:
+    async def _claim_until(self, stopping: asyncio.Event) -> None:
+        while not stopping.is_set():
             self._look_again.clear()
             try:
                 pause = await self._start_due_steps()
@@ -114,7 +117,7 @@ class Worker:
     async def _release(self, lease: Lease, due_at: float | None, failed: bool = False) -> None:
         # Without a database the lease runs out instead, to the same effect.
         with suppress(Outage):
-            await self._queue.db.write(lease.release, due_at, failed)
+            await asyncio.shield(self._queue.db.write(lease.release, due_at, failed))
 
 
 @asynccontextmanager
