@@ -108,7 +108,8 @@ class Worker:
                 await self._release(lease, self._queue.clock())
                 raise
             except Exception as error:
-                log.error("step_failed", failures=lease.failures + 1, exc_info=not isinstance(error, Outage))
+                reason = _outside_cause(error)
+                log.error("step_failed", failures=lease.failures + 1, reason=reason, exc_info=not reason)
                 pause = min(2 ** min(lease.failures, 10), MAX_FAILURE_PAUSE_SECONDS)
                 await self._release(lease, self._queue.clock() + pause, failed=True)
             else:
@@ -118,6 +119,13 @@ class Worker:
         # Without a database the lease runs out instead, to the same effect.
         with suppress(Outage):
             await asyncio.shield(self._queue.db.write(lease.release, due_at, failed))
+
+
+def _outside_cause(error: Exception) -> str | None:
+    """What the operator must mend, such as a full disk. None for a fault of our own."""
+    if isinstance(error, Outage):
+        return error.code
+    return error.strerror if isinstance(error, OSError) else None
 
 
 @asynccontextmanager
