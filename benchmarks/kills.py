@@ -175,7 +175,7 @@ class Run:
                     "POST",
                     FAULTS[aim],
                 )
-            known = self.watcher.at_work()
+            known = self.watcher.at_work()  # these may be left from an earlier kill, so they are no target
             submitting = self.client.submit(self.tenant.submit, range(sent, sent + size))
             sent += size
             if self.sights(aim, submitting, known):
