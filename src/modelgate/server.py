@@ -51,7 +51,7 @@ async def serving(gate: Gateway, role: Role = "all", host: str = "127.0.0.1", po
         server_header=False,
         proxy_headers=False,
         timeout_keep_alive=75,
-        timeout_graceful_shutdown=shutdown_seconds,
+        timeout_graceful_shutdown=shutdown_seconds,  # type: ignore[arg-type]  # it takes fractions too
     )
     try:
         listener = socket.create_server(
