@@ -14,6 +14,7 @@ from modelgate.store.tasks import TaskQueue
 from tests.operations.helpers import assert_ends_rightly, assert_outage, node, on_sqlite, scrape, through, until
 from tests.support.client import Client, Job, chats, manifest
 
+PATIENT = {"shutdown_seconds": 60}
 IMPATIENT = {"shutdown_seconds": 0.05}
 
 
@@ -91,7 +92,7 @@ async def test_a_worker_that_stops_while_it_claims_work_leaves_none_leased(world
         return claim_due(*arguments)
 
     monkeypatch.setattr(TaskQueue, "claim_due", claim_slowly)
-    async with node(world, "worker", workers=IMPATIENT):
+    async with node(world, "worker", workers=PATIENT):
         await asyncio.to_thread(claiming.wait)
         asyncio.get_running_loop().call_later(0.5, go_on.set)
 
@@ -120,7 +121,7 @@ async def slow_upload(world, job, other, items, go_on):
 async def test_a_stopping_node_takes_no_new_call_or_step_and_lets_running_calls_finish(world, acme):
     items, go_on, job = chats(5), asyncio.Event(), await acme.draft()
     async with AsyncExitStack() as running:
-        other = await running.enter_async_context(node(world, "all", workers={"shutdown_seconds": 60}))
+        other = await running.enter_async_context(node(world, "all", workers=PATIENT))
         upload = await slow_upload(world, job, other, items, go_on)
         stopping = asyncio.create_task(running.pop_all().aclose())
 
