@@ -20,7 +20,7 @@ from modelgate.gateway import Gateway
 from modelgate.jobs.steps import job_steps
 from modelgate.settings import SettingsError
 from modelgate.store import receipts
-from modelgate.store.worker import Worker
+from modelgate.store.worker import Step, Worker
 from modelgate.telemetry import tracing_steps
 
 Role = Literal["all", "api", "worker"]
@@ -31,7 +31,7 @@ M_ARENA_MAX = -8
 
 
 def make_worker(gate: Gateway) -> Worker:
-    steps = {**job_steps(gate), FILE_TASK: partial(lapse, gate), receipts.SWEEP: receipts.sweep}
+    steps: dict[str, Step] = {**job_steps(gate), FILE_TASK: partial(lapse, gate), receipts.SWEEP: receipts.sweep}
     watched = {kind: gate.metrics.counting_steps(tracing_steps(gate.tracer, step)) for kind, step in steps.items()}
     return Worker(gate.queue, watched, WORKER_SLOTS)
 
