@@ -366,4 +366,5 @@ def _make_ledger_append_only() -> None:
         op.execute(
             f"CREATE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE {refusal}; END$$"
         )
-        op.execute("CREATE TRIGGER ledger_no_change BEFORE UPDATE OR DELETE ON ledger EXECUTE FUNCTION refuse_change()")
+        changes = "UPDATE OR DELETE OR TRUNCATE"
+        op.execute(f"CREATE TRIGGER ledger_no_change BEFORE {changes} ON ledger EXECUTE FUNCTION refuse_change()")
