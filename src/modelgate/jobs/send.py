@@ -60,7 +60,7 @@ async def _upload(step: BatchStep, allowance: Allowance, file: BinaryIO) -> floa
 
 async def recover_upload(step: BatchStep) -> float:
     """A worker died before it came to the create. All that can be left is a file, which cleaning finds by its tag."""
-    return await step.send_again(Waiting.PROVIDER_UNAVAILABLE, OutcomeUnknown("interrupted", "The upload did not end."))
+    return await step.send_again(None, OutcomeUnknown("interrupted", "The upload did not end."))
 
 
 async def doubt(step: BatchStep, error: ProviderError | None = None) -> float:

@@ -70,14 +70,18 @@ class BatchStep:
         await self.change(**ending(Failure(verdict.error_class, verdict.code, self.reason(verdict))))
         return AT_ONCE
 
-    async def send_again(self, why: Waiting, error: ProviderError | Failure) -> float:
-        """The provider ran nothing. A new batch takes the items over, at no attempt's cost, when its lane opens."""
+    async def send_again(self, why: Waiting | None, error: ProviderError | Failure) -> float:
+        """The provider ran nothing. A new batch takes the items over, at no attempt's cost.
+
+        `why` is the provider's part in it, if it had one. Its lane then closes for a while.
+        """
 
         def hand_over(conn: Connection) -> None:
             now, batch = self.gate.clock(), self.batch
             job = lock_job(conn, batch.job)
-            retry_after = error.retry_after if isinstance(error, ProviderError) else None
-            block_lane(conn, self.gate, batch, why, self.describe(error), retry_after)
+            if why:
+                retry_after = error.retry_after if isinstance(error, ProviderError) else None
+                block_lane(conn, self.gate, batch, why, self.describe(error), retry_after)
             change_batch(conn, batch, **done(now), error=self.describe(error))
             add_batch(
                 conn, job, batch.route, batch.attempt, batch.first_position, batch.last_position, batch.size, now, why
