@@ -76,7 +76,7 @@ async def serving(gate: Gateway, role: Role = "all", host: str = "127.0.0.1", po
 
 
 def tune_interpreter() -> None:
-    """For a process that is a gateway and nothing else. Call it once everything is imported."""
+    """For a process that is a gateway and nothing else. Call it after the imports, and before any thread starts."""
     # A call needs the interpreter's lock many times, and waits this long for it whenever a bulk step has it.
     sys.setswitchinterval(0.0005)
     # Bulk steps make many short-lived objects and no cycles; the default would search them all the time.

@@ -41,9 +41,12 @@ class Client:
         return await self.call("GET", path, _read_json, query)
 
     async def post(self, path: str, body: Json | None = None, once: str | None = None) -> Json:
+        return await self.send("POST", path, body, once)
+
+    async def send(self, method: str, path: str, body: Json | None = None, once: str | None = None) -> Json:
         """`once` is the Idempotency-Key, for a change that other processes may be making too."""
         headers = {"Idempotency-Key": once or secrets.token_hex(), "Content-Type": "application/json"}
-        return await self.call("POST", path, _read_json, headers=headers, body=lambda: msgspec.json.encode(body or {}))
+        return await self.call(method, path, _read_json, headers=headers, body=lambda: msgspec.json.encode(body or {}))
 
     async def upload(self, path: str, pieces: Callable[[], AsyncIterator[bytes]], once: str) -> Json:
         headers = {"Idempotency-Key": once, "Content-Type": "application/jsonl"}

@@ -44,10 +44,12 @@ async def embedded_gateway(data: Path | None, config_path: Path | None, workers:
         from modelgate.startup import open_gateway
 
         configure_logs(logging.ERROR)
-        async with open_gateway(config, Environment(), folder, on_credentials=announce) as gate:
-            tune_interpreter()
-            async with serving(gate, "all" if workers else "api") as url:
-                yield url
+        tune_interpreter()
+        async with (
+            open_gateway(config, Environment(), folder, on_credentials=announce) as gate,
+            serving(gate, "all" if workers else "api") as url,
+        ):
+            yield url
 
 
 def stored_credential(data: Path | None, name: str) -> str:

@@ -53,11 +53,13 @@ def serve(
             settings = load_config(config_file(config))
             if not settings.providers:
                 log.warning("no_provider", advice=NO_PROVIDER)
-            async with open_gateway(settings, Environment(), folder, on_credentials=announce) as gate:
-                tune_interpreter()
-                async with serving(gate, role, host, port) as url:
-                    log.info("listening", url=url, role=role, providers=list(settings.providers))
-                    await stop.wait()
-                    log.info("stopping")
+            tune_interpreter()
+            async with (
+                open_gateway(settings, Environment(), folder, on_credentials=announce) as gate,
+                serving(gate, role, host, port) as url,
+            ):
+                log.info("listening", url=url, role=role, providers=list(settings.providers))
+                await stop.wait()
+                log.info("stopping")
 
     execute(command)

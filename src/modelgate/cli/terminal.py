@@ -48,7 +48,10 @@ def show_table(
     for row in rows:
         table.add_row(*(Text("-" if cell is None else plain(cell)) for cell in row))
     file = file or sys.stdout
-    Console(file=file, width=None if file.isatty() else _UNBOUNDED_WIDTH).print(table)
+    console = Console(file=file, width=None if file.isatty() else _UNBOUNDED_WIDTH)
+    with console.capture() as captured:
+        console.print(table)
+    print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n", file=file, flush=True)
 
 
 def count_of(number: int, noun: str) -> str:
