@@ -1,15 +1,27 @@
 """Whom a piece of work belongs to, who may see it, and what it may use."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from sqlalchemy import ColumnElement, Connection, FromClause, and_, select
+from sqlalchemy import ColumnElement, Connection, FromClause, Select, Subquery, Table, and_, select
 
 from modelgate.accounts.scopes import check_memberships
-from modelgate.accounts.tables import scopes
-from modelgate.accounts.tenants import get_tenant
+from modelgate.accounts.tables import scopes, tenants
 from modelgate.errors import Forbidden
+from modelgate.store.rows import RowsQuery
 from modelgate.store.sql import Record
+
+
+def _by_id(table: Table, given: Subquery) -> Select[*tuple[Any, ...]]:
+    return select(table).where(table.c.id.in_(select(given.c.id)))
+
+
+_TENANTS = RowsQuery([tenants.c.id], lambda given, _: _by_id(tenants, given))
+_LOCK_TENANTS = RowsQuery(
+    [tenants.c.id], lambda given, _: _by_id(tenants, given).order_by(tenants.c.id).with_for_update(key_share=True)
+)
+_SCOPES = RowsQuery([scopes.c.id], lambda given, _: _by_id(scopes, given))
 
 
 @dataclass(frozen=True)
@@ -79,10 +91,16 @@ class Policy:
 
     @classmethod
     def load(cls, conn: Connection, owner: Owner, lock: bool = False) -> Self:
-        tenant = get_tenant(conn, owner.tenant_id, lock)
-        return cls(
-            tenant, list(conn.execute(select(scopes).where(scopes.c.id.in_(owner.scope_ids)).order_by(scopes.c.id)))
-        )
+        return cls.load_each(conn, [owner], lock)[owner]
+
+    @classmethod
+    def load_each(cls, conn: Connection, owners: Collection[Owner], lock: bool = False) -> dict[Owner, Self]:
+        """In two statements. Tenants are locked in order of id, so that two such transactions cannot deadlock."""
+        tenant_ids = [(tenant_id,) for tenant_id in {owner.tenant_id for owner in owners}]
+        tenant = {row.id: row for row in (_LOCK_TENANTS if lock else _TENANTS)(conn, tenant_ids).all()}
+        scope_ids = {owner: sorted(owner.scope_ids) for owner in owners}
+        scope = {row.id: row for row in _SCOPES(conn, [(each,) for ids in scope_ids.values() for each in ids]).all()}
+        return {owner: cls(tenant[owner.tenant_id], [scope[each] for each in ids]) for owner, ids in scope_ids.items()}
 
     def allows_model(self, name: str) -> bool:
         return all(rules.models is None or name in rules.models for rules in (self.tenant, *self.scopes))
