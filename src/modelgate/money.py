@@ -2,6 +2,7 @@
 
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 
 Money = int
 
@@ -32,5 +33,6 @@ def divide(numerator: int, denominator: int) -> int:
     return quotient + (2 * remainder + (quotient & 1) > denominator)
 
 
+@lru_cache(maxsize=1024)
 def markup_factor(percent: str) -> Fraction:
     return 1 + Fraction(percent) / 100

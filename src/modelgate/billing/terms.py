@@ -26,6 +26,8 @@ class Terms(Struct, frozen=True):
 
     def for_customer(self, amount: Money) -> Money:
         """An amount in the tenant's price, as its customer sees it."""
+        if self.customer_markup_percent == "0":
+            return amount
         factor = markup_factor(self.customer_markup_percent)
         return divide(amount * factor.numerator, factor.denominator)
 
