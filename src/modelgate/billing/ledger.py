@@ -1,24 +1,76 @@
 """Moving money. A move, and the entries that explain it, go in one transaction under the tenant's lock."""
 
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Connection, Select, insert, literal, select, update
+from msgspec import Struct
+from sqlalchemy import ClauseElement, ColumnElement, Connection, Select, Subquery, insert, literal, select, true, update
 
 from modelgate.accounts.access import Owner, Policy
 from modelgate.accounts.tables import scopes, tenants
 from modelgate.accounts.tenants import get_tenant
-from modelgate.billing.limits import in_customer_price
+from modelgate.billing.limits import Limit, in_customer_price, limits_of, load_limits
 from modelgate.billing.tables import ledger, spend
 from modelgate.billing.terms import Terms
 from modelgate.errors import Invalid
 from modelgate.money import MAX_MONEY, Money
-from modelgate.store.sql import Record, upsert
+from modelgate.store.rows import Insert, RowsChange
+from modelgate.store.sql import Record
 
 # What the provider charged for and no tenant pays. Only the operator sees these entries.
 LOSS = "loss"
 
 BalanceKind = Literal["credit", "refund", "adjustment"]
+
+
+def _add_spend(given: Subquery, insert: Insert) -> ClauseElement:
+    # SQLite needs a WHERE to tell the upsert's ON from a join's.
+    first = insert(spend).from_select(given.c.keys(), select(given).where(true()))
+    more = {"amount": spend.c.amount + first.excluded.amount}
+    return first.on_conflict_do_update(index_elements=["scope_id", "day"], set_=more)
+
+
+_ADD_SPEND = RowsChange((spend.c.scope_id, spend.c.day, spend.c.amount), _add_spend)
+_MOVE_TENANTS = RowsChange(
+    (tenants.c.id, tenants.c.balance, tenants.c.held),
+    lambda given, _: (
+        update(tenants)
+        .where(tenants.c.id == given.c.id)
+        .values(balance=tenants.c.balance - given.c.balance, held=tenants.c.held + given.c.held)
+    ),
+)
+_MOVE_SCOPES = RowsChange(
+    (scopes.c.id, scopes.c.held),
+    lambda given, _: update(scopes).where(scopes.c.id == given.c.id).values(held=scopes.c.held + given.c.held),
+)
+_ENTRY_COLUMNS = (
+    *("created_at", "tenant_id", "key_id", "group_id", "project_id", "customer_id", "work_id", "day", "kind"),
+    *("amount", "customer_amount", "balance_change", "held_change", "reference"),
+)
+_ADD_ENTRIES = RowsChange(
+    [ledger.c[name] for name in _ENTRY_COLUMNS],
+    lambda given, _: insert(ledger).from_select(_ENTRY_COLUMNS, select(given)),
+)
+
+
+class Move(Struct, gc=False):
+    """A change to what is held, and a charge: each in the tenant's price and in its customer's."""
+
+    held: Money = 0
+    customer_held: Money = 0
+    cost: Money = 0
+    customer_cost: Money = 0
+
+    def add(self, other: "Move") -> None:
+        self.held += other.held
+        self.customer_held += other.customer_held
+        self.cost += other.cost
+        self.customer_cost += other.customer_cost
+
+    def in_price(self, of_customer: bool) -> tuple[Money, Money]:
+        return (self.customer_held, self.customer_cost) if of_customer else (self.held, self.cost)
 
 
 @dataclass(frozen=True)
@@ -48,22 +100,82 @@ class Book:
 
     def move(self, held_before: Money, held_after: Money, cost: Money = 0, customer_cost: Money = 0) -> None:
         """Change what the work holds, and charge it, on the tenant and on each of its scopes."""
-        held_change = held_after - held_before
-        self.conn.execute(
-            update(tenants)
-            .where(tenants.c.id == self.policy.tenant.id)
-            .values(balance=tenants.c.balance - cost, held=tenants.c.held + held_change)
-        )
         # From the totals and not the change, so that rounding cannot leave anything held at the end.
-        customer_held_change = self.terms.for_customer(held_after) - self.terms.for_customer(held_before)
-        for scope in self.policy.scopes:
-            held, charged = (customer_held_change, customer_cost) if in_customer_price(scope) else (held_change, cost)
-            if held:
-                self.conn.execute(update(scopes).where(scopes.c.id == scope.id).values(held=scopes.c.held + held))
-            if charged:
-                first = upsert(self.conn, spend).values(scope_id=scope.id, day=self.terms.day, amount=charged)
-                more = {"amount": spend.c.amount + charged}
-                self.conn.execute(first.on_conflict_do_update(index_elements=["scope_id", "day"], set_=more))
+        customer_held = self.terms.for_customer(held_after) - self.terms.for_customer(held_before)
+        move = Move(held_after - held_before, customer_held, cost, customer_cost)
+        _write_moves(self.conn, [(self.policy, self.terms.day, move)])
+
+
+class Purse:
+    """One owner's money inside `Books`."""
+
+    def __init__(self, owner: Owner, policy: Policy, limits: list[Limit], entries: list[Any], now: float) -> None:
+        self.policy = policy
+        self.limits = limits
+        self.moves: defaultdict[int, Move] = defaultdict(Move)
+        self._entries = entries
+        self._stamp = (now, owner.tenant_id, owner.key_id, owner.group_id, owner.project_id, owner.customer_id)
+
+    def post(
+        self,
+        work_id: str,
+        day: int,
+        kind: str,
+        amount: Money,
+        customer_amount: Money,
+        move: Move | None = None,
+        reference: str | None = None,
+    ) -> None:
+        """Write an entry, and make the move that it explains. The limits count it at once."""
+        changes = (-move.cost, move.held) if move else (0, 0)
+        self._entries.append((*self._stamp, work_id, day, kind, amount, customer_amount, *changes, reference))
+        if move:
+            self.moves[day].add(move)
+            for limit in self.limits:
+                held, cost = move.in_price(limit.in_customer_price)
+                limit.held += held
+                if day >= limit.first_day:
+                    limit.spent += cost
+
+
+class Books:
+    """The money of many pieces of work, open for one transaction. Its statements do not grow with their number."""
+
+    def __init__(self, conn: Connection, owners: Collection[Owner], now: float) -> None:
+        policies = Policy.load_each(conn, owners, lock=True)
+        limits = load_limits(conn, policies.values(), now)
+        self._conn = conn
+        self._entries: list[Any] = []
+        self.purses = {
+            owner: Purse(owner, policy, limits_of(policy, limits), self._entries, now)
+            for owner, policy in policies.items()
+        }
+
+    def close(self) -> None:
+        if self._entries:
+            _ADD_ENTRIES(self._conn, self._entries)
+        purses = self.purses.values()
+        _write_moves(self._conn, [(purse.policy, *of_day) for purse in purses for of_day in purse.moves.items()])
+
+
+def _write_moves(conn: Connection, moves: Iterable[tuple[Policy, int, Move]]) -> None:
+    """Make each move on its tenant and on each of its scopes. The charge counts as spend of the day given."""
+    by_tenant: defaultdict[str, Move] = defaultdict(Move)
+    held: defaultdict[str, Money] = defaultdict(int)
+    charged: defaultdict[tuple[str, int], Money] = defaultdict(int)
+    for policy, day, move in moves:
+        by_tenant[policy.tenant.id].add(move)
+        for scope in policy.scopes:
+            held_change, cost = move.in_price(in_customer_price(scope))
+            held[scope.id] += held_change
+            charged[scope.id, day] += cost
+    for statement, rows in (
+        (_MOVE_TENANTS, [(name, move.cost, move.held) for name, move in by_tenant.items() if move.cost or move.held]),
+        (_MOVE_SCOPES, [change for change in held.items() if change[1]]),
+        (_ADD_SPEND, [(*key, cost) for key, cost in charged.items() if cost]),
+    ):
+        if rows:
+            statement(conn, rows)
 
 
 def change_balance(

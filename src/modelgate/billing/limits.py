@@ -1,6 +1,6 @@
 """How much more may be held: under the tenant's balance, and under the limit of each scope."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -12,6 +12,7 @@ from modelgate.billing.terms import Terms
 from modelgate.clock import DAY
 from modelgate.errors import TooLittleMoney
 from modelgate.money import MAX_MONEY, Money, format_money, markup_factor
+from modelgate.store.rows import RowsQuery
 from modelgate.store.sql import Record, total
 
 
@@ -31,13 +32,24 @@ def period_start(period: str, now: float) -> int:
     return {"total": 0, "day": day, "week": day - today.weekday(), "month": day - today.day + 1}[period]
 
 
+_SPENT_SINCE = RowsQuery(
+    (spend.c.scope_id, spend.c.day),
+    lambda given, _: select(
+        given.c.scope_id,
+        select(total(spend.c.amount))
+        .where(spend.c.scope_id == given.c.scope_id, spend.c.day >= given.c.day)
+        .scalar_subquery(),
+    ),
+)
+
+
 def spent(conn: Connection, scope: Record, now: float) -> Money:
     """What the scope has spent in its current period."""
-    since = period_start(scope.spend_period, now)
-    return conn.scalars(select(total(spend.c.amount)).where(spend.c.scope_id == scope.id, spend.c.day >= since)).one()
+    amount: Money = _SPENT_SINCE(conn, [(scope.id, period_start(scope.spend_period, now))]).one()[1]
+    return amount
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Limit:
     id: str
     name: str  # account, key, group, project or customer
@@ -45,13 +57,43 @@ class Limit:
     spent: Money
     held: Money
     in_customer_price: bool = False
+    first_day: int = 0  # of the period that `spent` is for
 
     @property
     def left(self) -> Money:
         return self.ceiling - self.spent - self.held
 
 
-@dataclass(frozen=True)
+def load_limits(conn: Connection, policies: Iterable[Policy], now: float) -> dict[str, Limit]:
+    """Every limit that these policies set. A scope's is under its id, and a tenant's under `account_key`."""
+    limits, periods = {}, {}
+    for policy in policies:
+        tenant = policy.tenant
+        # A tenant with no credit limit still may not owe more than a column holds.
+        credit = MAX_MONEY // 2 if tenant.credit_limit is None else tenant.credit_limit
+        ceiling, owed = max(tenant.balance, 0) + credit, max(-tenant.balance, 0)
+        limits[account_key(tenant.id)] = Limit(tenant.id, "account", ceiling, owed, tenant.held)
+        for scope in policy.scopes:
+            if scope.spend_limit is not None:
+                periods[scope.id] = since = period_start(scope.spend_period, now)
+                own_price = in_customer_price(scope)
+                limits[scope.id] = Limit(scope.id, scope.kind, scope.spend_limit, 0, scope.held, own_price, since)
+    if periods:
+        for scope_id, amount in _SPENT_SINCE(conn, list(periods.items())).all():
+            limits[scope_id].spent = amount
+    return limits
+
+
+def account_key(tenant_id: str) -> str:
+    # The operator chooses tenants' ids, so one could be the same as a scope's.
+    return f"account {tenant_id}"
+
+
+def limits_of(policy: Policy, limits: Mapping[str, Limit]) -> list[Limit]:
+    return [*(limits[scope.id] for scope in policy.scopes if scope.id in limits), limits[account_key(policy.tenant.id)]]
+
+
+@dataclass(slots=True)
 class Budget:
     """Every limit that a piece of work draws on. To act on it, load the policy with `lock`."""
 
@@ -60,18 +102,7 @@ class Budget:
 
     @staticmethod
     def load(conn: Connection, policy: Policy, terms: Terms, now: float) -> "Budget":
-        tenant = policy.tenant
-        # A tenant with no credit limit still may not owe more than a column holds.
-        credit = MAX_MONEY // 2 if tenant.credit_limit is None else tenant.credit_limit
-        limits = [
-            Limit(
-                scope.id, scope.kind, scope.spend_limit, spent(conn, scope, now), scope.held, in_customer_price(scope)
-            )
-            for scope in policy.scopes
-            if scope.spend_limit is not None
-        ]
-        account = Limit(tenant.id, "account", max(tenant.balance, 0) + credit, max(-tenant.balance, 0), tenant.held)
-        return Budget([*limits, account], terms)
+        return Budget(limits_of(policy, load_limits(conn, [policy], now)), terms)
 
     def room(self, set_aside: Mapping[str, Money]) -> Money:
         """The most that can be held now, in the tenant's price, after what is set aside under each limit's id.
