@@ -22,6 +22,7 @@ SILENCE_SECONDS = 300
 CHUNK_BYTES = 1 << 20
 MAX_ERROR_BYTES = 1 << 16
 MAX_REDIRECTS = 3
+NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError)
 
 
 class FileSlice(aiohttp.Payload):
@@ -77,15 +78,11 @@ class Client:
                         url = self.resolve(response.headers["location"], url)
                         continue
                     if response.status >= 300:
-                        raise call_error(response.status, response.headers, await _error_body(response))
+                        raise call_error(response.status, response.headers, await error_body(response))
                     yield response
                     return
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            raise Unreachable("unreachable", f"No connection could be made to {url.host}: {error}") from error
-        except TimeoutError as error:
-            raise OutcomeUnknown("timeout", "The provider went silent.") from error
-        except aiohttp.ClientError as error:
-            raise OutcomeUnknown("connection_broken", f"The connection broke ({type(error).__name__}).") from error
+        except NETWORK_ERRORS as error:
+            raise network_fault(error, url) from error
         raise OutcomeUnknown("too_many_redirects", "The provider kept redirecting the call.")
 
     def _send(
@@ -150,6 +147,14 @@ class Client:
             raise refusal
 
 
+def network_fault(error: Exception, url: URL) -> ProviderError:
+    if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+        return Unreachable("unreachable", f"No connection could be made to {url.host}: {error}")
+    if isinstance(error, TimeoutError):
+        return OutcomeUnknown("timeout", "The provider went silent.")
+    return OutcomeUnknown("connection_broken", f"The connection broke ({type(error).__name__}).")
+
+
 def read_reply(body: bytes, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(body, type=shape, strict=False)
@@ -164,8 +169,8 @@ async def _read_up_to(response: aiohttp.ClientResponse, size: int) -> bytes:
         return end.partial
 
 
-async def _error_body(response: aiohttp.ClientResponse) -> bytes:
+async def error_body(response: aiohttp.ClientResponse) -> bytes:
     # The status has said what happened, even if the body that explains it is lost.
-    with suppress(aiohttp.ClientError, TimeoutError):
+    with suppress(*NETWORK_ERRORS):
         return await _read_up_to(response, MAX_ERROR_BYTES)
     return b""
