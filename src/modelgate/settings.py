@@ -125,6 +125,11 @@ class JobSettings(Section):
     max_json_bytes: PositiveInt = 64_000_000
 
 
+class LiveSettings(Section):
+    max_body_bytes: PositiveInt = 32_000_000
+    timeout_seconds: Seconds = 600
+
+
 class WorkerSettings(Section):
     lease_seconds: Seconds = 30
     shutdown_seconds: Seconds = 10
@@ -141,6 +146,7 @@ class Config(Section):
     providers: dict[str, ProviderSettings] = {}
     models: dict[str, ModelSettings] = {}
     jobs: JobSettings = JobSettings()
+    live: LiveSettings = LiveSettings()
     workers: WorkerSettings = WorkerSettings()
     callbacks: CallbackSettings = CallbackSettings()
 

@@ -44,6 +44,7 @@ scopes = Table(
     Column("group_id", Name),
     Column("project_id", Name),
     Column("customer_id", Name),
+    Column("requests_per_minute", Integer),
     Column("revoked_at", Moment),
     Index(None, "tenant_id", "kind", "id"),
     CheckConstraint("held >= 0", "held_is_not_negative"),

@@ -45,6 +45,7 @@ class NewCustomer(NewScope, CustomerChange):
 class KeyChange(ScopeChange):
     group_id: Label | None = None
     project_id: Label | None = None
+    requests_per_minute: Annotated[int, Field(ge=1, le=10**9)] | None = None
 
 
 class NewKey(KeyChange):
@@ -84,6 +85,7 @@ class Key(Scope):
     group_id: str | None
     project_id: str | None
     customer_id: str | None
+    requests_per_minute: int | None
     revoked_at: ShownTime | None
 
 
