@@ -1,16 +1,18 @@
-"""Recomputes every running total from the ledger and the items, on one snapshot, and reports what differs."""
+"""Recomputes every running total from the ledger and the work, on one snapshot, and reports what differs."""
 
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Text, case, cast, exists, func, select
+from sqlalchemy import ColumnElement, Connection, Text, case, cast, exists, func, or_, select
 
 from modelgate.accounts.access import Owner
 from modelgate.accounts.tables import scopes, tenants
 from modelgate.billing.limits import in_customer_price
 from modelgate.billing.tables import ledger, spend
+from modelgate.inference.node import NODE_TASK
+from modelgate.inference.tables import requests
 from modelgate.jobs.batches import OUTCOME_OF_ITEM
 from modelgate.jobs.pricing import terms_of
 from modelgate.jobs.states import BATCH_TASK, ENDED, UNSETTLED, Status, pending
@@ -21,11 +23,12 @@ from modelgate.store.tasks import tasks
 
 MAX_PROBLEMS = 1000
 ITEM_ENTRIES = ("batch.item.settled", "batch.item.refunded")
+REQUEST_ENDS = ("request.settled", "request.refunded")
 ITEM_STATUSES = ("completed", "failed", "expired", "cancelled")
 
 
 def audit(conn: Connection) -> list[str]:
-    checks = (_tenants(conn), _scopes(conn), _counts(conn), _job_money(conn), _stranded(conn))
+    checks = (_tenants(conn), _scopes(conn), _counts(conn), _job_money(conn), _stranded(conn), _requests(conn))
     return list(islice(chain(*checks), MAX_PROBLEMS))
 
 
@@ -44,6 +47,9 @@ def _scopes(conn: Connection) -> Iterator[str]:
     for job in conn.execute(select(jobs).where(jobs.c.held != 0)):
         for scope_id in Owner.of(job).scope_ids:
             held[scope_id] += terms_of(job).for_customer(job.held) if for_customer[scope_id] else job.held
+    for request in conn.execute(select(requests).where(requests.c.ended_at.is_(None))):
+        for scope_id in Owner.of(request).scope_ids:
+            held[scope_id] += request.customer_reserved if for_customer[scope_id] else request.reserved
     for scope_id, stored in conn.execute(select(scopes.c.id, scopes.c.held)):
         yield from _money_differs(f"{scope_id}: held", stored, held[scope_id], "its open work")
 
@@ -117,6 +123,30 @@ def _stranded(conn: Connection) -> Iterator[str]:
     ):
         if pending(job):
             yield f"{job.id} has {pending(job)} pending items and no batch at work on them"
+
+
+def _requests(conn: Connection) -> Iterator[str]:
+    """There may be millions, so only those that differ leave the database."""
+    is_open, is_end = requests.c.ended_at.is_(None), ledger.c.kind.in_(REQUEST_ENDS)
+    pairs = {
+        "held": (case((is_open, requests.c.reserved), else_=0), total(ledger.c.held_change)),
+        "cost": (requests.c.cost, total(-ledger.c.balance_change)),
+        "customer cost": (requests.c.customer_cost, total(case((is_end, ledger.c.customer_amount), else_=0))),
+        "ends": (case((is_open, 0), else_=1), _count(is_end)),
+    }
+    differing = (
+        select(requests.c.id, *chain(*pairs.values()))
+        .outerjoin_from(requests, ledger, ledger.c.work_id == requests.c.id)
+        .group_by(requests.c.id)
+        .having(or_(*(stored != booked for stored, booked in pairs.values())))
+    )
+    for request_id, *values in conn.execute(differing.limit(MAX_PROBLEMS)).all():
+        for name, stored, booked in zip(pairs, values[::2], values[1::2], strict=True):
+            differs = _differs if name == "ends" else _money_differs
+            yield from differs(f"{request_id}: {name}", stored, booked, "the ledger")
+    has_node = exists().where(tasks.c.kind == NODE_TASK, tasks.c.ref == requests.c.node)
+    for request_id in conn.scalars(select(requests.c.id).where(is_open, requests.c.due_at.is_(None), ~has_node)):
+        yield f"{request_id} is open, and neither queued nor on a node with a lease"
 
 
 def _count(condition: ColumnElement[bool]) -> ColumnElement[int]:

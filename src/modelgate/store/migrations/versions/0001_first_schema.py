@@ -124,6 +124,19 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_table(
+        "provider_objects",
+        sa.Column("id", Name, nullable=False),
+        sa.Column("provider", sa.Text(), nullable=False),
+        sa.Column("tenant_id", Name, nullable=False),
+        sa.Column("key_id", Name, nullable=False),
+        sa.Column("project_id", Name, nullable=True),
+        sa.Column("customer_id", Name, nullable=True),
+        sa.Column("tokens", sa.BigInteger(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+    )
+    op.create_index("provider_objects_by_created_at", "provider_objects", ["created_at"])
+    op.create_index("provider_objects_by_id", "provider_objects", ["id"])
+    op.create_table(
         "receipts",
         sa.Column("key", Name, nullable=False),
         sa.Column("request_hash", sa.Text(), nullable=True),
@@ -132,6 +145,95 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("key", name="receipts_pkey"),
     )
     op.create_index("receipts_by_expires_at", "receipts", ["expires_at"])
+    op.create_table(
+        "request_contents",
+        sa.Column("request_id", Name, nullable=False),
+        sa.Column("part", Name, nullable=False),
+        sa.Column("content", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("request_id", "part", name="request_contents_pkey"),
+    )
+    op.create_table(
+        "request_rates",
+        sa.Column("key_id", Name, nullable=False),
+        sa.Column("ends_at", sa.Double(), nullable=False),
+        sa.Column("used", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("key_id", name="request_rates_pkey"),
+    )
+    op.create_table(
+        "requests",
+        sa.Column("id", Name, nullable=False),
+        sa.Column("tenant_id", Name, nullable=False),
+        sa.Column("key_id", Name, nullable=False),
+        sa.Column("group_id", Name, nullable=True),
+        sa.Column("project_id", Name, nullable=True),
+        sa.Column("customer_id", Name, nullable=True),
+        sa.Column("endpoint", sa.Text(), nullable=False),
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("is_async", sa.Boolean(), nullable=False),
+        sa.Column("storage", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("day", sa.Integer(), nullable=False),
+        sa.Column("request_hash", sa.Text(), nullable=True),
+        sa.Column("idempotency_key", Name, nullable=True),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("route", sa.Text(), nullable=False),
+        sa.Column("provider", sa.Text(), nullable=False),
+        sa.Column("node", Name, nullable=True),
+        sa.Column("due_at", sa.Double(), nullable=True),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("faults", sa.Integer(), nullable=False),
+        sa.Column("estimated_provider_cost", sa.BigInteger(), nullable=False),
+        sa.Column("estimated_cost", sa.BigInteger(), nullable=False),
+        sa.Column("reserved", sa.BigInteger(), nullable=False),
+        sa.Column("customer_reserved", sa.BigInteger(), nullable=False),
+        sa.Column("provider_cost", sa.BigInteger(), nullable=False),
+        sa.Column("cost", sa.BigInteger(), nullable=False),
+        sa.Column("customer_cost", sa.BigInteger(), nullable=False),
+        sa.Column("input", sa.BigInteger(), nullable=False),
+        sa.Column("cache_read", sa.BigInteger(), nullable=False),
+        sa.Column("cache_write", sa.BigInteger(), nullable=False),
+        sa.Column("output", sa.BigInteger(), nullable=False),
+        sa.Column("reasoning", sa.BigInteger(), nullable=False),
+        sa.Column("estimated", sa.Boolean(), nullable=False),
+        sa.Column("tier", sa.Text(), nullable=True),
+        sa.Column("response_status", sa.Integer(), nullable=True),
+        sa.Column("error_class", sa.Text(), nullable=True),
+        sa.Column("error_code", sa.Text(), nullable=True),
+        sa.Column("started_at", sa.Double(), nullable=True),
+        sa.Column("cancel_requested_at", sa.Double(), nullable=True),
+        sa.Column("ended_at", sa.Double(), nullable=True),
+        sa.Column("delete_at", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name="requests_pkey"),
+    )
+    op.create_index(
+        "requests_by_delete_at",
+        "requests",
+        ["delete_at"],
+        sqlite_where=sa.text("delete_at IS NOT NULL"),
+        postgresql_where=sa.text("delete_at IS NOT NULL"),
+    )
+    op.create_index(
+        "requests_by_due_at_tenant_id",
+        "requests",
+        ["due_at", "tenant_id"],
+        sqlite_where=sa.text("due_at IS NOT NULL"),
+        postgresql_where=sa.text("due_at IS NOT NULL"),
+    )
+    op.create_index(
+        "requests_by_idempotency_key",
+        "requests",
+        ["idempotency_key"],
+        sqlite_where=sa.text("idempotency_key IS NOT NULL"),
+        postgresql_where=sa.text("idempotency_key IS NOT NULL"),
+    )
+    op.create_index(
+        "requests_by_node",
+        "requests",
+        ["node"],
+        sqlite_where=sa.text("node IS NOT NULL"),
+        postgresql_where=sa.text("node IS NOT NULL"),
+    )
+    op.create_index("requests_by_tenant_id_id", "requests", ["tenant_id", "id"])
     op.create_table(
         "tasks",
         sa.Column("kind", Name, nullable=False),
@@ -240,6 +342,7 @@ def upgrade() -> None:
         sa.Column("group_id", Name, nullable=True),
         sa.Column("project_id", Name, nullable=True),
         sa.Column("customer_id", Name, nullable=True),
+        sa.Column("requests_per_minute", sa.Integer(), nullable=True),
         sa.Column("revoked_at", sa.Double(), nullable=True),
         sa.CheckConstraint("held >= 0", name="scopes_held_is_not_negative"),
         sa.ForeignKeyConstraint(["tenant_id"], ["tenants.id"], name="scopes_tenant_id_fkey"),

@@ -1,0 +1,1 @@
+"""The live routes of the three SDKs."""
