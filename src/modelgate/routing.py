@@ -1,6 +1,6 @@
 """Chooses the model that serves a request: the one that it names, or the first alternative that fits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from modelgate.accounts.access import Policy
@@ -66,9 +66,11 @@ class Router:
         return Target.of(route, self.endpoint)
 
 
-def usable_routes(catalog: Catalog, policy: Policy, now: float) -> Iterator[tuple[str, Route]]:
+def usable_routes(
+    catalog: Catalog, policy: Policy, now: float, names: Sequence[str] = ()
+) -> Iterator[tuple[str, Route]]:
     """Each name that the policy allows, with the first route behind it that has a price and is in an allowed region."""
-    for name in filter(policy.allows_model, catalog.names()):
+    for name in filter(policy.allows_model, names or catalog.names()):
         if settings := catalog.settings(name):
             routes = (catalog.route(candidate, now) for candidate in (name, *settings.alternatives))
             if route := next((route for route in routes if route and policy.allows_region(route.region)), None):

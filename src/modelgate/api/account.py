@@ -16,7 +16,9 @@ from modelgate.billing.limits import available, spent
 from modelgate.billing.tables import ledger
 from modelgate.catalog import Route
 from modelgate.dialects import wire_endpoint
+from modelgate.errors import NotFound
 from modelgate.gateway import Gateway
+from modelgate.inference.records import ID_PREFIX
 from modelgate.jobs.manifest import JOB_ENDPOINTS
 from modelgate.jobs.records import item_id
 from modelgate.money import markup_factor
@@ -44,6 +46,7 @@ class Entry(Output):
     held_change: ShownAmount | None = Field(description="Null for a customer's key.")
     job_id: str | None
     item_id: str | None
+    request_id: str | None
     key_id: str | None
     group_id: str | None
     project_id: str | None
@@ -81,10 +84,17 @@ async def get_account(gate: Gate, caller: AnyKey) -> Account:
 
 @router.get("/ledger")
 async def list_ledger(
-    gate: Gate, caller: AnyKey, paging: Paged, job_id: str | None = None, kind: str | None = None
+    gate: Gate,
+    caller: AnyKey,
+    paging: Paged,
+    job_id: str | None = None,
+    request_id: str | None = None,
+    kind: str | None = None,
 ) -> Page[Entry]:
     """Oldest first."""
     visible = [caller.sees(ledger), ledger.c.kind != LOSS]
+    if request_id:
+        visible.append(ledger.c.work_id == request_id)
     return await ledger_page(gate, visible, paging, job_id, kind, in_customer_price=caller.customer_id is not None)
 
 
@@ -96,6 +106,14 @@ async def list_models(gate: Gate, caller: AnyKey) -> Models:
         return [_model(gate, policy, name, route) for name, route in usable_routes(gate.catalog, policy, gate.clock())]
 
     return Models(data=await gate.off_loop(usable), next=None)
+
+
+@router.get("/models/{model_id:path}")
+async def get_model(gate: Gate, caller: AnyKey, model_id: str) -> Model:
+    policy = await gate.db.read(Policy.load, caller)
+    for name, route in usable_routes(gate.catalog, policy, gate.clock(), [model_id]):
+        return _model(gate, policy, name, route)
+    raise NotFound("model")
 
 
 async def ledger_page(
@@ -117,7 +135,9 @@ def entry_view(row: Record, in_customer_price: bool = False) -> Entry:
         charged = row.customer_amount if row.kind.endswith(".settled") else 0
         fields |= {"amount": row.customer_amount, "balance_change": -charged, "held_change": None}
     item = row.position and item_id(row.work_id, row.position, row.attempt)
-    return Entry(**fields, entry_id=str(row.id), job_id=row.work_id, item_id=item)
+    is_request = (row.work_id or "").startswith(ID_PREFIX)
+    job_id, request_id = (None, row.work_id) if is_request else (row.work_id, None)
+    return Entry(**fields, entry_id=str(row.id), job_id=job_id, item_id=item, request_id=request_id)
 
 
 def _account(conn: Connection, caller: Caller, now: float) -> Account:
