@@ -16,6 +16,7 @@ from modelgate.clock import Clock, window_seconds
 from modelgate.metrics import Metrics
 from modelgate.providers.base import AccountFault, BatchAdapter
 from modelgate.providers.capabilities import ProviderProfile, provider_profile
+from modelgate.providers.live import LiveClient
 from modelgate.settings import Config
 from modelgate.store.blobs import Blobs
 from modelgate.store.database import Database
@@ -40,6 +41,7 @@ class Gateway:
     admin_token: str = field(repr=False)
     catalog: Catalog
     adapters: Mapping[str, BatchAdapter]
+    live: Mapping[str, LiveClient]
     threads: Executor
     scratch: Path
     metrics: Metrics

@@ -14,9 +14,13 @@ from typing import Literal
 import uvicorn
 
 from modelgate.api.app import make_app
+from modelgate.api.live.front import LiveFront
 from modelgate.files.retention import lapse
 from modelgate.files.uploads import FILE_TASK
 from modelgate.gateway import Gateway
+from modelgate.inference.background import Runner
+from modelgate.inference.desk import Desk
+from modelgate.inference.upkeep import request_steps
 from modelgate.jobs.steps import job_steps
 from modelgate.settings import SettingsError
 from modelgate.store import receipts
@@ -31,7 +35,12 @@ M_ARENA_MAX = -8
 
 
 def make_worker(gate: Gateway) -> Worker:
-    steps: dict[str, Step] = {**job_steps(gate), FILE_TASK: partial(lapse, gate), receipts.SWEEP: receipts.sweep}
+    steps: dict[str, Step] = {
+        **job_steps(gate),
+        **request_steps(gate),
+        FILE_TASK: partial(lapse, gate),
+        receipts.SWEEP: receipts.sweep,
+    }
     watched = {kind: gate.metrics.counting_steps(tracing_steps(gate.tracer, step)) for kind, step in steps.items()}
     return Worker(gate.queue, watched, WORKER_SLOTS)
 
@@ -40,9 +49,10 @@ def make_worker(gate: Gateway) -> Worker:
 async def serving(gate: Gateway, role: Role = "all", host: str = "127.0.0.1", port: int = 0) -> AsyncIterator[str]:
     """Serve until the block ends, then let running calls and steps finish. Yields the URL."""
     worker, shutdown_seconds = make_worker(gate), gate.config.workers.shutdown_seconds
+    desk = Desk(gate)
     app = make_app(gate, worker, serves_api=role != "worker")
     options = uvicorn.Config(
-        app,
+        app if role == "worker" else LiveFront(app, desk),
         http="httptools",
         ws="none",
         lifespan="off",
@@ -62,9 +72,11 @@ async def serving(gate: Gateway, role: Role = "all", host: str = "127.0.0.1", po
     server = _Server(options)
     async with AsyncExitStack() as stack:
         stack.enter_context(listener)
+        await stack.enter_async_context(desk.running())
         working = await stack.enter_async_context(AsyncExitStack())
         if role != "api":
             await working.enter_async_context(worker.running(shutdown_seconds))
+            await working.enter_async_context(Runner(desk).running(shutdown_seconds))
         running = asyncio.create_task(server.serve([listener]))
         try:
             yield f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"

@@ -16,8 +16,10 @@ from modelgate.clock import Clock
 from modelgate.errors import Outage
 from modelgate.first_start import secret_key, set_up
 from modelgate.gateway import BULK_STEPS, Gateway
+from modelgate.inference.upkeep import start_sweeping_requests
 from modelgate.metrics import Metrics
 from modelgate.providers.capabilities import provider_profile
+from modelgate.providers.live import LiveClient
 from modelgate.providers.registry import make_adapter
 from modelgate.settings import Config, Environment, SettingsError
 from modelgate.store.blobs import Blobs
@@ -56,6 +58,7 @@ async def open_gateway(
     def prepare(conn: Connection) -> tuple[str, dict[str, str]]:
         migrate(conn)
         start_sweeping(conn, clock())
+        start_sweeping_requests(conn, clock())
         return set_up(conn, vault, environment, data, clock())
 
     async with AsyncExitStack() as stack:
@@ -78,6 +81,9 @@ async def open_gateway(
             admin_token=admin_token,
             catalog=Catalog(config),
             adapters={name: make_adapter(provider, sessions[name]) for name, provider in providers.items()},
+            live={
+                name: LiveClient(p, sessions[name], config.live.timeout_seconds) for name, p in config.providers.items()
+            },
             threads=stack.enter_context(ThreadPoolExecutor(BULK_STEPS + 1, "bulk")),
             scratch=data / "scratch",
             metrics=metrics,

@@ -8,6 +8,8 @@ from unittest.mock import patch
 import aiohttp
 
 from modelgate.clock import DAY
+from modelgate.inference.background import Runner
+from modelgate.inference.desk import Desk
 from modelgate.jobs.states import BATCH_TASK, ENDED, JOB_TASK, LANE_TASK
 from modelgate.sandbox import Sandbox
 from modelgate.server import make_worker, serving
@@ -75,6 +77,7 @@ class World:
         self.url = await self._running.enter_async_context(serving(self.gate, "api", port=self._port))
         self._port = int(self.url.rpartition(":")[2])
         self.worker = make_worker(self.gate)
+        self.runner = Runner(Desk(self.gate))
         self.admin = self.client(ADMIN_TOKEN)
 
     async def stop(self):
@@ -95,7 +98,7 @@ class World:
     async def work(self):
         """Take every step that is due now."""
         for _ in range(10_000):
-            if not await self.worker.run_next():
+            if not (await self.worker.run_next() or await self.runner.run_due()):
                 return
         raise AssertionError("the workers never come to rest")
 

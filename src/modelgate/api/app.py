@@ -5,7 +5,8 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from sqlalchemy import select
 
-from modelgate.api import account, admin, admin_jobs, faces, job_results, jobs, metrics, scopes, webhooks
+from modelgate.api import account, admin, admin_jobs, faces, job_results, jobs, metrics, requests, scopes, webhooks
+from modelgate.api.live.routes import describe_live_routes
 from modelgate.api.refusals import Error, render_refusals
 from modelgate.api.tracing import Tracing
 from modelgate.gateway import Gateway
@@ -18,6 +19,7 @@ API_ROUTERS = (
     jobs.router,
     job_results.router,
     *faces.routers,
+    requests.router,
     admin.router,
     admin_jobs.router,
     webhooks.router,
@@ -51,4 +53,6 @@ def make_app(gate: Gateway, worker: Worker, serves_api: bool) -> FastAPI:
     app.include_router(metrics.router)
     for router in API_ROUTERS if serves_api else ():
         app.include_router(router)
+    if serves_api:
+        describe_live_routes(app)
     return app
