@@ -88,7 +88,8 @@ async def test_several_texts_are_embedded_in_one_call(world, acme, sdks, model):
         packed = (await acme.post("/v1/embeddings", {**body, "encoding_format": "base64"}))["data"]
         assert [list(array("f", b64decode(each["embedding"]))) for each in packed] == vectors
         config = {"output_dimensionality": 8}
-        reply = await sdks["gemini"].client.models.embed_content(model=model, contents=texts, config=config)
+        contents = [{"parts": [{"text": text}]} for text in texts]
+        reply = await sdks["gemini"].client.models.embed_content(model=model, contents=contents, config=config)
         assert [each.values for each in reply.embeddings] == vectors
     single = {"content": {"parts": [{"text": "one"}]}, "outputDimensionality": 8}
     reply = await acme.post(f"/gemini/v1beta/models/{model}:embedContent", single)
