@@ -272,3 +272,21 @@ async def test_the_audit_finds_a_request_that_differs_from_the_ledger(world, acm
     (problem,) = (await world.admin.get("/v1/admin/audit"))["problems"]
     assert ": cost is" in problem
     await add_to_cost(-1)
+
+
+@on_sqlite
+async def test_a_shutdown_that_cannot_wait_releases_live_calls_and_queues_async_ones_again(world, acme, later):
+    """B4"""
+    await world.start(workers={"shutdown_seconds": 0.05})
+    live, queued = (world.sandbox.openai.fault("live", "hold") for _ in range(2))
+    async with serving(world.gate, "all") as url:
+        call = later(ask(Client(world.session, url, acme.secret)))
+        await live.reached.wait()
+        await ask(acme, headers=ASYNC)
+        await queued.reached.wait()
+    assert refusal(await call) == (503, "shutting_down")
+    assert [request["status"] for request in await acme.all("/v1/requests")] == ["queued", "failed"]
+    await world.work()
+    assert await acme.money() == (100 - charged_by(world.sandbox.openai) / 3, 0)
+    counted = (await world.admin.call("GET", "/metrics")).content
+    assert b'route="/v1/chat/completions",status="202"' in counted

@@ -27,7 +27,7 @@ from modelgate.inference.tables import contents, requests
 from modelgate.inference.ticket import INTERRUPTED, NoAnswer, Ticket
 from modelgate.providers.base import OutcomeUnknown, Rejected
 from modelgate.routing import Target
-from modelgate.store.worker import IDLE_SECONDS, SHUTDOWN_SECONDS
+from modelgate.store.worker import IDLE_SECONDS
 
 SLOTS = 512
 # A tenant that has this many running waits, so that its backlog leaves room for the others.
@@ -103,7 +103,7 @@ class Runner:
         desk.gate.db.listen(QUEUED_TOPIC, self._look_again)
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
+    async def running(self, shutdown_seconds: float) -> AsyncIterator[None]:
         """Work in the background. On leaving, running requests get a moment to end; the rest go back to the queue."""
         stopping = asyncio.Event()
         claiming = asyncio.create_task(self._claim_until(stopping))
@@ -114,7 +114,7 @@ class Runner:
             self._look_again.set()
             await claiming
             if self._running:
-                _, unfinished = await asyncio.wait(self._running, timeout=SHUTDOWN_SECONDS)
+                _, unfinished = await asyncio.wait(self._running, timeout=shutdown_seconds)
                 for task in unfinished:
                     task.cancel()
                 await asyncio.gather(*unfinished, return_exceptions=True)

@@ -3,6 +3,8 @@
 import asyncio
 import re
 from math import ceil
+from time import perf_counter
+from types import SimpleNamespace
 from urllib.parse import parse_qs
 
 import structlog
@@ -11,11 +13,11 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from modelgate.api.calls import BODY_IDLE_SECONDS
-from modelgate.api.live.routes import form_of
+from modelgate.api.live.routes import form_of, template_of
 from modelgate.api.refusals import error_response
 from modelgate.dialects.shape import invalid
 from modelgate.dialects.types import BadRequest
-from modelgate.errors import Invalid, Refusal, TooLarge, Unauthorized
+from modelgate.errors import Invalid, Outage, Refusal, TooLarge, Unauthorized
 from modelgate.inference.asks import Form, anthropic_headers
 from modelgate.inference.calls import Call, Calls, Outcome
 from modelgate.inference.desk import Desk
@@ -42,6 +44,7 @@ class LiveFront:
     def __init__(self, app: ASGIApp, desk: Desk) -> None:
         self._app = app
         self._calls = Calls(desk)
+        self._metrics = desk.gate.metrics
         self._ids = RequestIds()
         self._max_bytes = desk.gate.config.live.max_body_bytes
 
@@ -49,17 +52,21 @@ class LiveFront:
         form = form_of(scope["path"]) if scope["method"] == "POST" else None
         if form is None:
             return await self._app(scope, receive, send)
-        headers = dict(scope["headers"])
+        started, headers = perf_counter(), dict(scope["headers"])
         line = HttpLine(self._ids.next(), receive, send, int(headers.get(b"content-length", 0)), self._max_bytes)
         try:
             outcome = await self._calls.serve(_read_call(line.request_id, scope, headers, form), line)
-        except Exception as error:
+        # Only a shutdown that has run out of time cancels a call.
+        except (Exception, asyncio.CancelledError) as error:
             response = _refusal(scope["path"], line.request_id, error)
+            status = response.status_code
             # Once a stream has begun, leaving it unfinished is how the caller learns that it is not whole.
             if not line.has_begun:
                 await response(scope, receive, send)
-            return None
-        return await line.finish(outcome)
+        else:
+            status = await line.finish(outcome)
+        scope["route"] = SimpleNamespace(path=template_of(scope["path"], form))
+        return self._metrics.count_call(scope, status, perf_counter() - started)
 
 
 class HttpLine:
@@ -97,7 +104,7 @@ class HttpLine:
     async def hung_up(self) -> None:
         await self._receive()
 
-    async def finish(self, outcome: Outcome) -> None:
+    async def finish(self, outcome: Outcome) -> int:
         body, request_id, status = outcome.body, outcome.request.id.encode(), 200
         if not self.has_begun:
             headers: Headers
@@ -113,6 +120,7 @@ class HttpLine:
                 headers.append((b"idempotent-replayed", b"true"))
             await self._send({"type": "http.response.start", "status": status, "headers": headers})
         await self._send({"type": "http.response.body", "body": body})
+        return status
 
 
 def _read_call(request_id: str, scope: Scope, headers: dict[bytes, bytes], form: Form) -> Call:
@@ -144,8 +152,10 @@ def _text(value: bytes | None) -> str | None:
     return value.decode("latin-1").strip() if value else None
 
 
-def _refusal(path: str, request_id: str, error: Exception) -> Response:
+def _refusal(path: str, request_id: str, error: BaseException) -> Response:
     retry_after = None
+    if isinstance(error, asyncio.CancelledError):
+        error = Outage("shutting_down", "This node stopped before the call ended. Try again.")
     if isinstance(error, NoAnswer):
         code, retry_after = error.fault.code, error.fault.retry_after
         response = error_response(path, error.fault.status, code, error.fault.message)

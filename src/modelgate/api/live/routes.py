@@ -21,6 +21,7 @@ GEMINI_ACTIONS = {
     "embedContent": Form("embed_content"),
     "batchEmbedContents": Form("embed_content", several=True),
 }
+GEMINI_TEMPLATE = "/gemini/{version}/models/{model}:"
 GEMINI_PATH = re.compile(rf"/gemini/v1(?:beta)?/models/(.{{1,200}}):({'|'.join(GEMINI_ACTIONS)})")
 
 REQUEST_HEADERS = {
@@ -43,10 +44,15 @@ def form_of(path: str) -> Form | None:
     return msgspec.structs.replace(GEMINI_ACTIONS[found[2]], model=found[1]) if found else None
 
 
+def template_of(path: str, form: Form) -> str:
+    """A live route's name, with no text of the caller's choosing."""
+    return GEMINI_TEMPLATE + path.rpartition(":")[2] if form.model else path
+
+
 def describe_live_routes(app: FastAPI) -> None:
     """They are served in front of FastAPI, which would otherwise know nothing of them."""
     own_description = app.openapi
-    forms = FIXED | {f"/gemini/{{version}}/models/{{model}}:{name}": form for name, form in GEMINI_ACTIONS.items()}
+    forms = FIXED | {GEMINI_TEMPLATE + name: form for name, form in GEMINI_ACTIONS.items()}
 
     def description() -> dict[str, Any]:
         described = own_description()
