@@ -10,11 +10,11 @@ from sqlalchemy import Connection
 from modelgate.api.calls import new_router
 from modelgate.api.context import Gate, Paged, Steps, require_operator
 from modelgate.api.fields import Input, Output, Page, ShownTime
-from modelgate.api.job_views import Job, job_view
 from modelgate.api.jobs import Filtered, job_page
 from modelgate.jobs import rescue
 from modelgate.jobs.cancel import end_unsent
 from modelgate.jobs.records import find_job
+from modelgate.jobs.views import Job, job_view
 from modelgate.store.sql import Record
 
 router = new_router("/v1/admin/jobs", "Operator", dependencies=[Depends(require_operator)])

@@ -11,16 +11,17 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    PlainSerializer,
     TypeAdapter,
     WithJsonSchema,
 )
 
 from modelgate.api.context import Paging
-from modelgate.clock import rfc3339
 from modelgate.errors import Invalid
-from modelgate.money import Money, format_money, parse_money
+from modelgate.money import Money, parse_money
 from modelgate.store.sql import Record
+from modelgate.views import Output as Output
+from modelgate.views import ShownAmount as ShownAmount
+from modelgate.views import ShownTime as ShownTime
 
 T = TypeVar("T")
 
@@ -42,10 +43,6 @@ Time = Annotated[
 Label = Annotated[str, Field(min_length=1, max_length=200)]
 Labels = Annotated[list[Label], Field(max_length=1000), AfterValidator(lambda names: list(dict.fromkeys(names)))]
 
-# In replies.
-ShownAmount = Annotated[Money, PlainSerializer(format_money, return_type=str)]
-ShownTime = Annotated[float, PlainSerializer(rfc3339, return_type=str)]
-
 
 class Input(BaseModel):
     """A request body. A field that is not known is refused, so that a misspelt limit is never ignored."""
@@ -54,10 +51,6 @@ class Input(BaseModel):
 
     def given(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.model_fields_set}
-
-
-class Output(BaseModel):
-    model_config = ConfigDict(json_schema_serialization_defaults_required=True)
 
 
 class Page(Output, Generic[T]):

@@ -14,7 +14,7 @@ from modelgate.accounts.access import Caller
 from modelgate.api.calls import MAX_BODY_BYTES, decode_fields, decode_json, new_router
 from modelgate.api.context import AnyKey, Gate, Idempotency, Once, Paged, Paging, Steps
 from modelgate.api.fields import Amount, Deleted, Input, Label, Page, Time
-from modelgate.api.job_views import Job, QuotedJob, job_view, job_views, read_job_view, read_quote
+from modelgate.api.job_views import QuotedJob, read_job_view, read_quote
 from modelgate.api.refusals import as_refusal
 from modelgate.errors import Invalid, TooLarge
 from modelgate.jobs import drafts
@@ -25,6 +25,7 @@ from modelgate.jobs.records import JobFilter, list_jobs
 from modelgate.jobs.retention import erase_on_request
 from modelgate.jobs.retry import Retry, retry_job
 from modelgate.jobs.states import Status
+from modelgate.jobs.views import Job, job_view, job_views
 from modelgate.providers.base import ErrorClass
 
 Options = TypeVar("Options", bound=Input)
