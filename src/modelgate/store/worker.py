@@ -36,7 +36,7 @@ class Worker:
         """Work in the background. On leaving, running steps get so long to end; the rest are handed back."""
         async with keeping_alive(self._queue, self._running):
             stopping = asyncio.Event()
-            claiming = asyncio.create_task(self._claim_until(stopping))
+            claiming = asyncio.create_task(look_until(stopping, self._start_due_steps, self._look_again))
             try:
                 yield
             finally:
@@ -62,20 +62,6 @@ class Worker:
         if lease := await self._queue.db.write(self._queue.claim, kind, ref):
             async with keeping_alive(self._queue, [lease]):
                 await self._run(lease)
-
-    async def _claim_until(self, stopping: asyncio.Event) -> None:
-        while not stopping.is_set():
-            self._look_again.clear()
-            try:
-                pause = await self._start_due_steps()
-            except Outage:
-                pause = 1
-            except Exception:
-                log.exception("claim_failed")
-                pause = 1
-            with suppress(TimeoutError):
-                async with asyncio.timeout(pause):
-                    await self._look_again.wait()
 
     async def _start_due_steps(self) -> float:
         """Returns how long to wait before looking again."""
@@ -126,6 +112,22 @@ def _outside_cause(error: Exception) -> str | None:
     if isinstance(error, Outage):
         return error.code
     return error.strerror if isinstance(error, OSError) else None
+
+
+async def look_until(done: asyncio.Event, look: Callable[[], Awaitable[float]], look_again: asyncio.Event) -> None:
+    """Call `look` again after the pause that it returns, or as soon as `look_again` is set."""
+    while not done.is_set():
+        look_again.clear()
+        try:
+            pause = await look()
+        except Outage:
+            pause = 1
+        except Exception:
+            log.exception("claim_failed")
+            pause = 1
+        with suppress(TimeoutError):
+            async with asyncio.timeout(pause):
+                await look_again.wait()
 
 
 @asynccontextmanager
