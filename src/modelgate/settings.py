@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
+from yarl import URL
 
 from modelgate.clock import WINDOW_PATTERN
 
@@ -135,9 +136,27 @@ class WorkerSettings(Section):
     shutdown_seconds: Seconds = 10
 
 
+def host_and_port(entry: str) -> tuple[str, int | None]:
+    """An entry of `allow_hosts`, spelt as the host of a parsed URL is."""
+    is_bare_ipv6 = entry.count(":") > 1 and not entry.startswith("[")
+    url = URL(f"//[{entry}]" if is_bare_ipv6 else f"//{entry}")
+    if not url.raw_host or set(entry) & set("/@?#* "):
+        raise ValueError(entry)
+    return url.raw_host, url.explicit_port
+
+
 class CallbackSettings(Section):
     allow_hosts: list[str] = []
     threshold_seconds: Seconds = 60
+
+    @model_validator(mode="after")
+    def _check_hosts(self) -> Self:
+        for entry in self.allow_hosts:
+            try:
+                host_and_port(entry)
+            except ValueError:
+                raise ValueError(f"allow_hosts has {entry!r}, which is not a host or a host:port") from None
+        return self
 
 
 class Config(Section):
