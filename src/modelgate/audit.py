@@ -9,8 +9,11 @@ from sqlalchemy import ColumnElement, Connection, Text, case, cast, exists, func
 
 from modelgate.accounts.access import Owner
 from modelgate.accounts.tables import scopes, tenants
+from modelgate.alerts import AUDIT_FAULT, raise_alert
 from modelgate.billing.limits import in_customer_price
 from modelgate.billing.tables import ledger, spend
+from modelgate.clock import DAY
+from modelgate.gateway import Gateway
 from modelgate.inference.node import NODE_TASK
 from modelgate.inference.tables import requests
 from modelgate.jobs.batches import OUTCOME_OF_ITEM
@@ -19,12 +22,31 @@ from modelgate.jobs.states import BATCH_TASK, ENDED, UNSETTLED, Status, pending
 from modelgate.jobs.tables import batches, items, jobs, outcomes
 from modelgate.money import format_money
 from modelgate.store.sql import total
-from modelgate.store.tasks import tasks
+from modelgate.store.tasks import Lease, schedule, tasks
 
+AUDIT_TASK = "audit"
 MAX_PROBLEMS = 1000
 ITEM_ENTRIES = ("batch.item.settled", "batch.item.refunded")
 REQUEST_ENDS = ("request.settled", "request.refunded")
 ITEM_STATUSES = ("completed", "failed", "expired", "cancelled")
+
+
+async def audit_and_alert(gate: Gateway) -> list[str]:
+    problems = await gate.db.read(audit)
+    if problems:
+        message = f"The books do not add up. Problem 1 of {len(problems):,}: {problems[0]}."
+        await gate.db.write(raise_alert, AUDIT_FAULT, "books", message, gate.clock())
+    return problems
+
+
+def start_auditing(conn: Connection, now: float) -> None:
+    schedule(conn, AUDIT_TASK, [""], now + DAY)
+
+
+async def audit_daily(gate: Gateway, lease: Lease) -> float:
+    """No more often, as it reads every item."""
+    await audit_and_alert(gate)
+    return gate.clock() + DAY
 
 
 def audit(conn: Connection) -> list[str]:

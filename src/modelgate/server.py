@@ -4,10 +4,11 @@ import asyncio
 import ctypes
 import gc
 import platform
+import resource
 import socket
 import sys
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import Literal
 
@@ -15,6 +16,10 @@ import uvicorn
 
 from modelgate.api.app import make_app
 from modelgate.api.live.front import LiveFront
+from modelgate.audit import AUDIT_TASK, audit_daily
+from modelgate.callbacks.courier import delivering
+from modelgate.callbacks.retention import SWEEP_TASK, sweep_events
+from modelgate.callbacks.thresholds import THRESHOLD_TASK, check_thresholds
 from modelgate.files.retention import lapse
 from modelgate.files.uploads import FILE_TASK
 from modelgate.gateway import Gateway
@@ -40,6 +45,9 @@ def make_worker(gate: Gateway) -> Worker:
         **request_steps(gate),
         FILE_TASK: partial(lapse, gate),
         receipts.SWEEP: receipts.sweep,
+        AUDIT_TASK: partial(audit_daily, gate),
+        THRESHOLD_TASK: partial(check_thresholds, gate),
+        SWEEP_TASK: sweep_events,
     }
     watched = {kind: gate.metrics.counting_steps(tracing_steps(gate.tracer, step)) for kind, step in steps.items()}
     return Worker(gate.queue, watched, WORKER_SLOTS)
@@ -73,16 +81,17 @@ async def serving(gate: Gateway, role: Role = "all", host: str = "127.0.0.1", po
     async with AsyncExitStack() as stack:
         stack.enter_context(listener)
         await stack.enter_async_context(desk.running())
-        working = await stack.enter_async_context(AsyncExitStack())
+        working, posting = [await stack.enter_async_context(AsyncExitStack()) for _ in range(2)]
         if role != "api":
             await working.enter_async_context(worker.running(shutdown_seconds))
             await working.enter_async_context(Runner(desk).running(shutdown_seconds))
+            await posting.enter_async_context(delivering(gate))
         running = asyncio.create_task(server.serve([listener]))
         try:
             yield f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         finally:
             server.should_exit = True
-            await asyncio.gather(running, working.aclose())
+            await asyncio.gather(running, working.aclose(), posting.aclose())
             # Uvicorn cancels the calls that took too long, and does not wait for them to tidy up.
             await asyncio.gather(*server.server_state.tasks, return_exceptions=True)
 
@@ -94,6 +103,10 @@ def tune_interpreter() -> None:
     # Bulk steps make many short-lived objects and no cycles; the default would search them all the time.
     gc.freeze()
     gc.set_threshold(50_000)
+    # Receivers that hang can hold more sockets than the usual soft limit of 1,024 files.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     # glibc gives each thread a heap of its own, and each keeps the megabytes that bulk steps pass through it.
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)

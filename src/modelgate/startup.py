@@ -11,6 +11,7 @@ from time import time
 import aiohttp
 from sqlalchemy import URL, Connection, exc, make_url
 
+from modelgate.audit import start_auditing
 from modelgate.catalog import Catalog
 from modelgate.clock import Clock
 from modelgate.errors import Outage
@@ -59,6 +60,7 @@ async def open_gateway(
         migrate(conn)
         start_sweeping(conn, clock())
         start_sweeping_requests(conn, clock())
+        start_auditing(conn, clock())
         return set_up(conn, vault, environment, data, clock())
 
     async with AsyncExitStack() as stack:

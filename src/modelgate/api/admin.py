@@ -25,7 +25,7 @@ from modelgate.api.fields import (
     page_of,
 )
 from modelgate.api.scopes import IssuedKey, issued_key
-from modelgate.audit import audit
+from modelgate.audit import audit_and_alert
 from modelgate.billing.ledger import BalanceKind, change_balance
 from modelgate.billing.limits import available
 from modelgate.billing.tables import ledger
@@ -177,7 +177,7 @@ async def list_tenant_ledger(
 @router.get("/audit")
 async def run_audit(gate: Gate) -> Audit:
     """Recomputes balances, holds and counts from the ledger and the items."""
-    problems = await gate.db.read(audit)
+    problems = await audit_and_alert(gate)
     return Audit(ok=not problems, problems=problems)
 
 

@@ -5,7 +5,20 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from sqlalchemy import select
 
-from modelgate.api import account, admin, admin_jobs, faces, job_results, jobs, metrics, requests, scopes, webhooks
+from modelgate.api import (
+    account,
+    admin,
+    admin_jobs,
+    callbacks,
+    events,
+    faces,
+    job_results,
+    jobs,
+    metrics,
+    requests,
+    scopes,
+    webhooks,
+)
 from modelgate.api.live.routes import describe_live_routes
 from modelgate.api.refusals import Error, render_refusals
 from modelgate.api.tracing import Tracing
@@ -20,6 +33,8 @@ API_ROUTERS = (
     job_results.router,
     *faces.routers,
     requests.router,
+    *callbacks.routers,
+    *events.routers,
     admin.router,
     admin_jobs.router,
     webhooks.router,

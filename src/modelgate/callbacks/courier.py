@@ -25,7 +25,7 @@ from modelgate.errors import Outage
 from modelgate.gateway import Gateway
 from modelgate.store.sql import Record
 from modelgate.store.tasks import Lease
-from modelgate.store.worker import IDLE_SECONDS, SHUTDOWN_SECONDS, keeping_alive, look_for_ever
+from modelgate.store.worker import IDLE_SECONDS, keeping_alive, look_until
 
 # A receiver's window is how many attempts it may have at once. It widens as the receiver accepts, and narrows as it
 # fails, so one that hangs ties up little.
@@ -84,14 +84,13 @@ class Courier:
     async def running(self) -> AsyncIterator[None]:
         """Deliver in the background. On leaving, attempts get a moment to end; the rest count as interrupted."""
         async with keeping_alive(self._gate.queue, self._leases):
-            looking = asyncio.create_task(look_for_ever(self._look, self._look_again))
+            looking = asyncio.create_task(look_until(self._drained, self._look, self._look_again))
             try:
                 yield
             finally:
                 self._is_stopping = True
                 self._look_again.set()
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._drained.wait(), SHUTDOWN_SECONDS)
+                await asyncio.wait([looking], timeout=self._gate.config.workers.shutdown_seconds)
                 for task in looking, *self._sending():
                     task.cancel()
                 if self._leases:

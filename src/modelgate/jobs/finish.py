@@ -3,12 +3,15 @@
 import structlog
 from sqlalchemy import Connection
 
+from modelgate.callbacks.outbox import Event, enqueue, subscribers
+from modelgate.callbacks.recipients import BATCH_COMPLETED, recipients_of
 from modelgate.gateway import Gateway
 from modelgate.jobs.batches import is_busy
 from modelgate.jobs.holds import open_book
 from modelgate.jobs.records import change_job, input_folder, lock_job
 from modelgate.jobs.retention import delete_time, erase_upload
 from modelgate.jobs.states import end_status, pending
+from modelgate.jobs.views import show_job
 from modelgate.store.sql import Record
 from modelgate.store.tasks import Lease
 
@@ -36,7 +39,7 @@ def _reconcile(conn: Connection, job: Record, now: float) -> Record:
         book.note("batch.expired", 0)
     book.note("batch.reconciled", job.settled, held_change=-job.held, customer_amount=job.customer_settled)
     book.move(job.held, 0)
-    return change_job(
+    job = change_job(
         conn,
         job,
         status=end_status(job),
@@ -45,3 +48,13 @@ def _reconcile(conn: Connection, job: Record, now: float) -> Record:
         completed_at=now,
         delete_at=delete_time(job, book.policy.tenant, now),
     )
+    _report(conn, job, now)
+    return job
+
+
+def _report(conn: Connection, job: Record, now: float) -> None:
+    new = []
+    for recipient in subscribers(conn, BATCH_COMPLETED, recipients_of(job.tenant_id, job.customer_id)):
+        shown = show_job(job, waiting_reason=None, in_customer_price=recipient.customer_id is not None)
+        new.append(Event(recipient, BATCH_COMPLETED, shown.model_dump(mode="json"), job.id))
+    enqueue(conn, new, now)
