@@ -19,7 +19,80 @@ def upgrade() -> None:
         sa.Column("count", sa.Integer(), nullable=False),
         sa.Column("first_at", sa.Double(), nullable=False),
         sa.Column("last_at", sa.Double(), nullable=False),
+        sa.Column("reported_at", sa.Double(), nullable=True),
         sa.PrimaryKeyConstraint("kind", "subject", name="alerts_pkey"),
+    )
+    op.create_table(
+        "callbacks",
+        sa.Column("recipient", Name, nullable=False),
+        sa.Column("tenant_id", Name, nullable=True),
+        sa.Column("customer_id", Name, nullable=True),
+        sa.Column("url", sa.Text(), nullable=False),
+        sa.Column("events", sa.JSON(), nullable=True),
+        sa.Column("balance_threshold", sa.BigInteger(), nullable=True),
+        sa.Column("secrets", sa.LargeBinary(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("recipient", name="callbacks_pkey"),
+    )
+    op.create_table(
+        "event_attempts",
+        sa.Column("event_id", Name, nullable=False),
+        sa.Column("attempt", sa.Integer(), nullable=False),
+        sa.Column("started_at", sa.Double(), nullable=False),
+        sa.Column("duration_ms", sa.Integer(), nullable=True),
+        sa.Column("response_status", sa.Integer(), nullable=True),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.Column("response_excerpt", sa.LargeBinary(), nullable=True),
+        sa.PrimaryKeyConstraint("event_id", "attempt", name="event_attempts_pkey"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "events",
+        sa.Column("id", Name, nullable=False),
+        sa.Column("recipient", Name, nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("work_id", Name, nullable=True),
+        sa.Column("body", sa.LargeBinary(), nullable=False),
+        sa.Column("full_body", sa.LargeBinary(), nullable=True),
+        sa.Column("content_until", sa.Double(), nullable=True),
+        sa.Column("size", sa.Integer(), nullable=False),
+        sa.Column("delete_at", sa.Double(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("due_at", sa.Double(), nullable=True),
+        sa.Column("claimed_at", sa.Double(), nullable=True),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("tries", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="events_pkey"),
+    )
+    op.create_index(
+        "events_by_content_until",
+        "events",
+        ["content_until"],
+        sqlite_where=sa.text("content_until IS NOT NULL"),
+        postgresql_where=sa.text("content_until IS NOT NULL"),
+    )
+    op.create_index("events_by_delete_at", "events", ["delete_at"])
+    op.create_index(
+        "events_by_recipient_due_at",
+        "events",
+        ["recipient", "due_at"],
+        sqlite_where=sa.text("due_at IS NOT NULL"),
+        postgresql_where=sa.text("due_at IS NOT NULL"),
+    )
+    op.create_index("events_by_recipient_id", "events", ["recipient", "id"])
+    op.create_index(
+        "events_by_work_id",
+        "events",
+        ["work_id"],
+        sqlite_where=sa.text("work_id IS NOT NULL"),
+        postgresql_where=sa.text("work_id IS NOT NULL"),
+    )
+    op.create_table(
+        "fired_thresholds",
+        sa.Column("recipient", Name, nullable=False),
+        sa.Column("kind", Name, nullable=False),
+        sa.Column("subject", Name, nullable=False),
+        sa.PrimaryKeyConstraint("recipient", "kind", "subject", name="fired_thresholds_pkey"),
     )
     op.create_table(
         "gateway_secrets",
