@@ -173,7 +173,8 @@ async def test_the_operator_hears_of_a_repeating_fault_once_an_hour(world, acme,
 
 async def test_the_operator_hears_of_books_that_do_not_add_up(world, acme, receiver):
     async def shift_balance(amount):
-        await world.gate.db.write(lambda conn: conn.execute(update(tenants).values(balance=tenants.c.balance + amount)))
+        shift = update(tenants).where(tenants.c.id == "acme").values(balance=tenants.c.balance + amount)
+        await world.gate.db.write(lambda conn: conn.execute(shift))
 
     await receiver.subscribe(world.admin, "/v1/admin/callback")
     await deliver(world, after=DAY)

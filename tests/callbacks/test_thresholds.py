@@ -61,7 +61,7 @@ async def test_a_scope_fires_at_its_share_of_its_limit(world, acme, receiver, ki
         (just_over, []),
         (2 * cost, reached),
         (2 * cost, []),
-        (Decimal(922e6), []),
+        (Decimal(922_000_000), []),
         (2 * cost, reached),
     ):
         await acme.patch(f"/v1/{kind}s/{scope[f'{kind}_id']}", spend_limit=f"{limit:f}")
