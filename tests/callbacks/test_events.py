@@ -7,7 +7,7 @@ from modelgate.accounts.tables import tenants
 from modelgate.alerts import raise_alert
 from modelgate.callbacks import history
 from modelgate.callbacks.retention import erase_content
-from modelgate.callbacks.tables import attempts, callbacks, events
+from modelgate.callbacks.tables import attempts, callbacks, contents, events
 from modelgate.clock import DAY, HOUR
 from tests.callbacks.receivers import deliver, end_requests, reply, send_test
 from tests.support.client import chats
@@ -120,9 +120,10 @@ async def test_a_response_is_stored_encrypted_and_erased_with_what_quotes_it(wor
     await deliver(world)
     data = {"status": "completed", "response_status": 200, "key_id": "key_1", "project_id": None, "customer_id": None}
     assert {**data, "request_id": "req_0", "response": {"text": "the answer"}} in [data for _, data in receiver.take()]
-    assert "the answer" not in repr([await stored(world, events), await stored(world, attempts)])
+    assert "the answer" not in repr([await stored(world, table) for table in (events, contents, attempts)])
 
     await world.gate.db.write(erase_content, ["req_0"])
+    assert len(await stored(world, contents)) == 1
     kept, erased = await acme.all("/v1/events")
     assert repr(kept).count("the answer") == 2 and "the answer" not in repr(erased)
     await deliver(world, after=5)
@@ -132,7 +133,7 @@ async def test_a_response_is_stored_encrypted_and_erased_with_what_quotes_it(wor
 async def test_under_metadata_storage_the_response_is_null(world, receiver):
     await receiver.subscribe(await world.tenant(storage="metadata"))
     await end_requests(world)
-    assert [event.full_body for event in await stored(world, events)] == [None]
+    assert await stored(world, contents) == []
     await deliver(world)
     assert receiver.take()[0][1]["response"] is None
 
@@ -148,7 +149,7 @@ async def test_content_lapses_with_retention_and_history_after_30_days(world, re
     world.clock.now += 2 * DAY
     assert (await acme.all("/v1/events"))[0]["data"]["error"] == {**error, "message": None}
     await world.work()
-    assert [event.full_body for event in await stored(world, events)] == [None]
+    assert await stored(world, contents) == []
     await world.wait(28 * DAY)
     assert await stored(world, events) == await stored(world, attempts) == []
 

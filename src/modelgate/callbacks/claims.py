@@ -12,7 +12,7 @@ from sqlalchemy import Connection, bindparam, case, func, select, update
 from modelgate.callbacks.history import first_within
 from modelgate.callbacks.outbox import Status
 from modelgate.callbacks.sender import DEADLINE_SECONDS, Outcome
-from modelgate.callbacks.tables import attempts, callbacks, events
+from modelgate.callbacks.tables import FULL_BODY, attempts, callbacks, events
 from modelgate.store.schema import Moment
 from modelgate.store.sql import Record, insert_many
 from modelgate.store.vault import Vault
@@ -45,7 +45,7 @@ _CLAIM = (
     update(events)
     .where(_is_chosen)
     .values(claimed_at=_now, due_at=_now + CLAIM_SECONDS, attempts=events.c.attempts + 1, tries=events.c.tries + 1)
-    .returning(*events.c["id", "recipient", "size", "attempts", "tries", "body", "full_body", "content_until"])
+    .returning(*events.c["id", "size", "attempts", "tries", "body", "content_until"], FULL_BODY)
 )
 _was_replayed = events.c.tries == 0
 _END_ATTEMPT = (

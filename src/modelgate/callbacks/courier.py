@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
 import structlog
-from sqlalchemy import Connection
+from sqlalchemy import Connection, bindparam, select
 
 from modelgate.callbacks.claims import Attempt, callbacks_with_due_times, claim_events, fail_pending, record_attempts
 from modelgate.callbacks.guard import Guard
@@ -24,19 +24,23 @@ from modelgate.callbacks.signing import Secret, open_secrets, signed_headers
 from modelgate.errors import Outage
 from modelgate.gateway import Gateway
 from modelgate.store.sql import Record
-from modelgate.store.tasks import Lease
+from modelgate.store.tasks import Lease, tasks
 from modelgate.store.worker import IDLE_SECONDS, keeping_alive, look_until
 
 # A receiver's window is how many attempts it may have at once. It widens as the receiver accepts, and narrows as it
 # fails, so one that hangs ties up little.
 FIRST_WINDOW = 4
-MAX_WINDOW = 64
+MAX_WINDOW = 128
 WINDOW_BYTES = 2_000_000
 # Each leased recipient may always have one attempt. More than that only while the process has fewer than this in all.
 SHARED_ATTEMPTS = 1000
 MAX_RECIPIENTS = 2000
 # Keeps a round's transaction short.
 NEW_RECIPIENTS_PER_ROUND = 50
+# Lets attempts gather, so that more of them share the next commit.
+ROUND_PAUSE_SECONDS = 0.005
+
+_DUE_RECIPIENT = select(tasks.c.ref).where(tasks.c.kind == DELIVERY_TASK, tasks.c.due_at <= bindparam("now")).limit(1)
 
 log = structlog.get_logger()
 
@@ -109,7 +113,8 @@ class Courier:
         new = 0 if self._is_stopping else min(MAX_RECIPIENTS - len(rooms), NEW_RECIPIENTS_PER_ROUND)
         ended, shared = self._ended[:], SHARED_ATTEMPTS - len(self._sending())
         with_room = [room.lease.ref for room in rooms if min(room.attempts, room.size, shared) > 0]
-        if not (ended or any(room.is_idle for room in rooms) or await gate.db.read(_is_any_due, gate, with_room, new)):
+        has_news = ended or any(room.is_idle for room in rooms)
+        if not (has_news or await gate.db.read(_is_any_due, with_room, new, gate.clock())):
             return False
         loads = await gate.db.write(_round, gate, ended, rooms, new, shared)
         del self._ended[: len(ended)]
@@ -126,10 +131,12 @@ class Courier:
         return True
 
     async def _look(self) -> float:
-        was_busy = await self.take_round()
         if self._is_stopping and not self._lines:
             self._drained.set()
-        return 0 if was_busy else IDLE_SECONDS
+        elif await self.take_round():
+            await asyncio.sleep(ROUND_PAUSE_SECONDS)
+            return 0
+        return IDLE_SECONDS
 
     def _sending(self) -> list[asyncio.Task[None]]:
         return [task for line in self._lines.values() for task in line.sending]
@@ -167,11 +174,16 @@ async def delivering(gate: Gateway) -> AsyncIterator[None]:
         yield
 
 
-def _is_any_due(conn: Connection, gate: Gateway, with_room: Sequence[str], new: int) -> bool:
-    times = [callback.due_at for callback in callbacks_with_due_times(conn, with_room).values()]
-    if new:
-        times.append(gate.queue.next_due(conn, [DELIVERY_TASK]))
-    return any(due_at is not None and due_at <= gate.clock() for due_at in times)
+def _is_any_due(conn: Connection, with_room: Sequence[str], new: int, now: float) -> bool:
+    if new and _is_anyone_waiting(conn, now):
+        return True
+    found = callbacks_with_due_times(conn, with_room).values()
+    return any(callback.due_at is not None and callback.due_at <= now for callback in found)
+
+
+def _is_anyone_waiting(conn: Connection, now: float) -> bool:
+    """Much cheaper than a claim that finds nothing."""
+    return conn.scalar(_DUE_RECIPIENT, {"now": now}) is not None
 
 
 def _round(
@@ -181,7 +193,7 @@ def _round(
     record_attempts(conn, gate.vault, ended, now)
     loads = _serve(conn, rooms, shared, now)
     # Last, because it never waits for a lock, and so cannot deadlock with a transaction that stores events.
-    leases = gate.queue.claim_due(conn, [DELIVERY_TASK], new) if new else []
+    leases = gate.queue.claim_due(conn, [DELIVERY_TASK], new) if new and _is_anyone_waiting(conn, now) else []
     shared -= sum(len(load.events) for load in loads.values())
     # After a stall, a lease may be one of our own that ran out.
     again = {lease.ref: loads[lease.ref]._replace(lease=lease) for lease in leases if lease.ref in loads}

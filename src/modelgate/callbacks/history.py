@@ -7,7 +7,7 @@ from sqlalchemy import Connection, case, select, update
 
 from modelgate.callbacks.outbox import DELIVERY_TASK, Event, Status, enqueue
 from modelgate.callbacks.recipients import TEST, Recipient
-from modelgate.callbacks.tables import attempts, callbacks, events
+from modelgate.callbacks.tables import FULL_BODY, attempts, callbacks, events
 from modelgate.errors import Conflict, NotFound
 from modelgate.store.sql import Record
 from modelgate.store.tasks import schedule
@@ -26,7 +26,7 @@ def list_events(
     sizes = select(events.c.id, events.c.size).where(events.c.recipient == recipient.id, *conditions)
     found = conn.execute(sizes.order_by(events.c.id.desc()).limit(limit + 1)).all()
     ids = [event.id for event in first_within(found[:limit], PAGE_BYTES)]
-    page = conn.execute(select(events).where(events.c.id.in_(ids)).order_by(events.c.id.desc()))
+    page = conn.execute(select(events, FULL_BODY).where(events.c.id.in_(ids)).order_by(events.c.id.desc()))
     return list(page), len(found) > len(ids)
 
 
@@ -41,7 +41,7 @@ def first_within(found: Sequence[Record], max_bytes: int) -> Sequence[Record]:
 
 def find_event(conn: Connection, viewer: Recipient, event_id: str) -> Record:
     """A tenant finds its customers' events too."""
-    event = conn.execute(select(events).where(events.c.id == event_id)).first()
+    event = conn.execute(select(events, FULL_BODY).where(events.c.id == event_id)).first()
     if event is None or viewer.id not in (event.recipient, event.recipient.rpartition("/")[0] + "/"):
         raise NotFound("event")
     return event

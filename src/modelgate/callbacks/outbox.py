@@ -11,7 +11,7 @@ from ulid import ULID
 from modelgate.accounts.access import Owner
 from modelgate.accounts.tables import tenants
 from modelgate.callbacks.recipients import REQUEST_COMPLETED, Recipient, recipients_of, wants
-from modelgate.callbacks.tables import callbacks, events
+from modelgate.callbacks.tables import callbacks, contents, events
 from modelgate.clock import DAY, rfc3339
 from modelgate.store.sql import Record, insert_many
 from modelgate.store.tasks import schedule
@@ -71,9 +71,19 @@ def subscribers(conn: Connection, kind: str, among: Iterable[Recipient]) -> dict
 
 def enqueue(conn: Connection, new: Sequence[Event], now: float) -> list[str]:
     """Store events for `subscribers`, and return their ids. Each body is written once, here."""
-    occurred_at = rfc3339(now)
-    rows = [_row(event, occurred_at, now + HISTORY_SECONDS) for event in new]
-    columns = ("id", "recipient", "kind", "work_id", "body", "full_body", "content_until", "size", "delete_at")
+    occurred_at, rows, sealed = rfc3339(now), [], []
+    for recipient, kind, data, work_id, content in new:
+        event_id = str(ULID())
+        envelope = {"event_id": event_id, "event": kind, "occurred_at": occurred_at, "data": data}
+        body = full_body = msgspec.json.encode(envelope)
+        until = content.until if content else None
+        if content:
+            full_body = msgspec.json.encode({**envelope, "data": {**data, **content.fields}})
+            sealed.append((event_id, content.vault.seal(full_body)))
+        delete_at = max(now + HISTORY_SECONDS, until or 0)
+        rows.append((event_id, recipient.id, kind, work_id, body, until, len(full_body), delete_at))
+    insert_many(conn, contents, {}, ("event_id", "full_body"), sealed)
+    columns = ("id", "recipient", "kind", "work_id", "body", "content_until", "size", "delete_at")
     insert_many(conn, events, {"status": Status.PENDING.value, "due_at": now, "attempts": 0, "tries": 0}, columns, rows)
     # In order, as the courier locks them, so that the two cannot deadlock.
     schedule(conn, DELIVERY_TASK, sorted({event.recipient.id for event in new}), now)
@@ -115,15 +125,3 @@ def _request_event(request: EndedRequest, recipient: Recipient, policy: Record, 
         fields["response"] = msgspec.Raw(request.response)
     content = Content(fields, now + kept_seconds, vault) if fields and kept_seconds else None
     return Event(recipient, REQUEST_COMPLETED, data, request.request_id, content)
-
-
-def _row(event: Event, occurred_at: str, delete_at: float) -> tuple[Any, ...]:
-    event_id = str(ULID())
-    envelope = {"event_id": event_id, "event": event.kind, "occurred_at": occurred_at, "data": event.data}
-    body = msgspec.json.encode(envelope)
-    start = (event_id, event.recipient.id, event.kind, event.work_id, body)
-    if event.content is None:
-        return (*start, None, None, len(body), delete_at)
-    fields, until, vault = event.content
-    full_body = msgspec.json.encode({**envelope, "data": {**event.data, **fields}})
-    return (*start, vault.seal(full_body), until, len(full_body), max(delete_at, until))

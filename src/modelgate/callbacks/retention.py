@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import ColumnElement, Connection, delete, select, update
 
-from modelgate.callbacks.tables import attempts, events
+from modelgate.callbacks.tables import attempts, contents, events
 from modelgate.store.sql import Record
 from modelgate.store.tasks import Lease
 from modelgate.store.vault import Vault
@@ -37,7 +37,7 @@ def _sweep_some(conn: Connection, now: float) -> bool:
     """True if there may be more."""
     lapsed = conn.scalars(select(events.c.id).where(events.c.content_until <= now).limit(SWEEP_ROWS)).all()
     _erase(conn, events.c.id.in_(lapsed))
-    is_old = (events.c.delete_at <= now) & events.c.due_at.is_(None)
+    is_old = (events.c.delete_at <= now) & events.c.due_at.is_(None) & events.c.content_until.is_(None)
     old = conn.scalars(select(events.c.id).where(is_old).limit(SWEEP_ROWS).with_for_update(skip_locked=True)).all()
     conn.execute(delete(attempts).where(attempts.c.event_id.in_(old)))
     conn.execute(delete(events).where(events.c.id.in_(old)))
@@ -45,6 +45,7 @@ def _sweep_some(conn: Connection, now: float) -> bool:
 
 
 def _erase(conn: Connection, chosen: ColumnElement[bool]) -> None:
-    erased = update(events).where(chosen).values(full_body=None, content_until=None).returning(events.c.id)
+    erased = update(events).where(chosen).values(content_until=None).returning(events.c.id)
     if ids := conn.scalars(erased).all():
+        conn.execute(delete(contents).where(contents.c.event_id.in_(ids)))
         conn.execute(update(attempts).where(attempts.c.event_id.in_(ids)).values(response_excerpt=None))

@@ -1,4 +1,4 @@
-from sqlalchemy import Column, Index, Integer, LargeBinary, Table, Text, text
+from sqlalchemy import Column, Index, Integer, LargeBinary, Table, Text, select, text
 
 from modelgate.store.schema import Amount, Document, Moment, Name, metadata
 from modelgate.store.vault import sealed
@@ -32,8 +32,7 @@ events = Table(
     Column("kind", Text, nullable=False),
     Column("work_id", Name),  # the job or request that it reports
     Column("body", LargeBinary, nullable=False),  # with no content in it
-    sealed("full_body", nullable=True),  # sent in its place until `content_until`
-    Column("content_until", Moment),
+    Column("content_until", Moment),  # set while it has a row in `event_contents`
     Column("size", Integer, nullable=False),
     Column("delete_at", Moment, nullable=False),
     Column("status", Text, nullable=False),
@@ -47,6 +46,10 @@ events = Table(
     _index_where_set("work_id"),
     _index_where_set("content_until"),
 )
+
+# The body with its content, sent in the other's place. Kept apart, as SQLite rewrites a whole row at each change.
+contents = Table("event_contents", metadata, Column("event_id", Name, primary_key=True), sealed("full_body"))
+FULL_BODY = select(contents.c.full_body).where(contents.c.event_id == events.c.id).scalar_subquery().label("full_body")
 
 attempts = Table(
     "event_attempts",
