@@ -47,13 +47,18 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_table(
+        "event_contents",
+        sa.Column("event_id", Name, nullable=False),
+        sa.Column("full_body", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("event_id", name="event_contents_pkey"),
+    )
+    op.create_table(
         "events",
         sa.Column("id", Name, nullable=False),
         sa.Column("recipient", Name, nullable=False),
         sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("work_id", Name, nullable=True),
         sa.Column("body", sa.LargeBinary(), nullable=False),
-        sa.Column("full_body", sa.LargeBinary(), nullable=True),
         sa.Column("content_until", sa.Double(), nullable=True),
         sa.Column("size", sa.Integer(), nullable=False),
         sa.Column("delete_at", sa.Double(), nullable=False),
