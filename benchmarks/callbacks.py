@@ -49,12 +49,13 @@ class Rig:
         self.gate = gate
         self.calls = []  # to the healthy receiver: time, event id, body
         self.hung = 0
+        self.closing = asyncio.Event()
 
     async def receive(self, request):
         body = await request.content.read()
         if request.path == "/hang":
             self.hung += 1
-            await asyncio.Event().wait()
+            await self.closing.wait()
         self.calls.append((time.perf_counter(), request.headers.get("X-Model-Gate-Event-ID"), body))
         return web.Response(status=204)
 
@@ -89,7 +90,7 @@ async def open_rig(folder, variables, lease_seconds):
     given = {name.removeprefix("MODELGATE_").lower(): value for name, value in variables.items()}
     async with open_gateway(Config(), Environment(admin_token=ADMIN_TOKEN, **given), folder / "data") as gate:
         rig = Rig(gate)
-        server = web.Server(rig.receive, handler_cancellation=True, access_log=None)
+        server = web.Server(rig.receive, access_log=None)
         listener = await asyncio.get_running_loop().create_server(server, "127.0.0.1", 0, backlog=4096)
         rig.url = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
         rig.worker = gateway_server(folder, variables, SETTINGS.format(lease_seconds), "worker")
@@ -100,7 +101,8 @@ async def open_rig(folder, variables, lease_seconds):
             if hasattr(rig.worker, "process"):
                 rig.worker.kill()
             listener.close()
-            await server.shutdown(0.01)
+            rig.closing.set()
+            await server.shutdown(1)
 
 
 def bare_loop(url, body, count, cores):
