@@ -1,5 +1,6 @@
 from decimal import Decimal
 
+import aiohttp
 import pytest
 from sqlalchemy import select, update
 
@@ -188,3 +189,15 @@ async def test_the_operator_hears_of_books_that_do_not_add_up(world, acme, recei
     assert [(kind, "tenant acme: balance" in data["message"]) for kind, data in receiver.take()] == [
         ("audit.failed", True)
     ] * 2
+
+
+async def test_an_sdks_batch_that_fails_for_its_manifest_is_reported_too(world, acme, receiver):
+    await acme.succeed("PUT", "/v1/callback", {"url": receiver.url})
+    form = aiohttp.FormData({"purpose": "batch"})
+    form.add_field("file", b"not a manifest", filename="in.jsonl")
+    file = await acme.post("/v1/files", data=form)
+    await acme.post(
+        "/v1/batches", {"input_file_id": file["id"], "endpoint": "/v1/responses", "completion_window": "24h"}
+    )
+    await deliver(world)
+    assert [(kind, job["status"]) for kind, job in receiver.take()] == [("batch.completed", "failed")]

@@ -1,91 +1,77 @@
-import shutil
-import threading
-import uuid
+"""The command as a real process, against a gateway and a sandbox that run inside the test."""
+
+import asyncio
+import json
+import os
+import sys
+from asyncio.subprocess import DEVNULL, PIPE
+from dataclasses import dataclass
 
 import pytest
 
-from tests.cli.support import Shell, http, listening_url, read_until, variables_in
-
-QUICK = "[jobs]\npoll_min_seconds = 0.05\nretry_backoff_seconds = 0\n[workers]\nlease_seconds = 2\n"
+from tests.support.world import ADMIN_TOKEN, open_world
 
 
-@pytest.fixture(scope="session")
-def provider_variables(tmp_path_factory):
-    """What `modelgate sandbox` prints."""
-    with Shell(tmp_path_factory.mktemp("sandbox")) as shell:
-        yield variables_in(read_until(shell.start("sandbox").stdout, "GOOGLE_GEMINI_BASE_URL"))
+@dataclass
+class Ended:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
 
 
-@pytest.fixture(scope="session")
-def quick_config(tmp_path_factory):
-    path = tmp_path_factory.mktemp("config") / "quick.toml"
-    path.write_text(QUICK)
-    return str(path)
+class Shell:
+    def __init__(self, folder):
+        self.folder = folder
+        self.env = {"PATH": os.environ["PATH"], "MODELGATE_DATA": str(folder / "own-data")}
+        self.started = []
 
+    async def start(self, *arguments):
+        command = [sys.executable, "-m", "modelgate", *map(str, arguments)]
+        streams = {"stdin": DEVNULL, "stdout": PIPE, "stderr": PIPE}
+        self.started.append(await asyncio.create_subprocess_exec(*command, cwd=self.folder, env=self.env, **streams))
+        return self.started[-1]
 
-@pytest.fixture(scope="session")
-def served(tmp_path_factory, provider_variables, quick_config):
-    """The URL of a `modelgate serve`."""
-    folder = tmp_path_factory.mktemp("served")
-    with (
-        Shell(folder, **provider_variables, MODELGATE_ADMIN_TOKEN="operator") as shell,
-        (folder / "log").open("w") as log,
-    ):
-        server = shell.start("serve", "--port", 0, "--config", quick_config)
-        url = listening_url(server)
-        # Its log must not fill the pipe.
-        threading.Thread(target=shutil.copyfileobj, args=(server.stderr, log), daemon=True).start()
-        yield url
-        server.terminate()
-        server.wait()
+    async def __call__(self, *arguments):
+        process = await self.start(*arguments)
+        out, err = await process.communicate()
+        return Ended(process.returncode, out.decode(), err.decode())
 
 
 @pytest.fixture
-def bare(tmp_path):
-    """No key and no gateway."""
-    with Shell(tmp_path) as shell:
-        yield shell
+async def shell(tmp_path):
+    shell = Shell(tmp_path)
+    yield shell
+    for process in shell.started:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
 
 
 @pytest.fixture
-def local(bare, provider_variables, quick_config):
-    """Providers' keys, for an embedded gateway."""
-    bare.env |= {**provider_variables, "MODELGATE_CONFIG": quick_config}
-    return bare
+async def remote(shell, tmp_path_factory):
+    """A world whose time passes by itself. The shell has the owner key of its tenant `acme`."""
+    async with open_world(tmp_path_factory.mktemp("remote")) as world:
+        tenant = await world.admin.post("/v1/admin/tenants", {"id": "acme"})
+        await world.credit("acme", 100)
+        world.acme = world.client(tenant["api_key"], tenant["key_id"])
+        shell.env |= {
+            "MODELGATE_URL": world.url,
+            "MODELGATE_API_KEY": tenant["api_key"],
+            "MODELGATE_ADMIN_TOKEN": ADMIN_TOKEN,
+        }
+        is_over = asyncio.Event()
 
+        async def pass_time():
+            while not is_over.is_set():
+                await world.wait(1)
+                await asyncio.sleep(0.05)
 
-@pytest.fixture
-def remote(bare, served):
-    """A new tenant, with 100 USD, of a running gateway."""
-    tenants = f"{served}/v1/admin/tenants"
-    tenant = http("POST", tenants, {"id": uuid.uuid4().hex}, "operator")
-    http("POST", f"{tenants}/{tenant['id']}/credits", {"amount": "100"}, "operator")
-    bare.env |= {"MODELGATE_URL": served, "MODELGATE_API_KEY": tenant["api_key"], "MODELGATE_ADMIN_TOKEN": "operator"}
-    return bare
-
-
-class Provider:
-    """The sandbox's OpenAI, from the start of a test."""
-
-    def __init__(self, base_url):
-        self._url = "/".join(base_url.split("/")[:3]) + "/sandbox/openai"
-        self._earlier = len(self.state()["batches"])
-
-    def state(self):
-        return http("GET", self._url)
-
-    def batches(self):
-        return self.state()["batches"][self._earlier :]
-
-    def set(self, **settings):
-        http("PATCH", self._url, settings)
-
-    def end(self, batch, how="finish"):
-        http("POST", f"{self._url}/batches/{batch['id']}/{how}")
-
-
-@pytest.fixture
-def openai(provider_variables):
-    provider = Provider(provider_variables["OPENAI_BASE_URL"])
-    yield provider
-    provider.set(batch_seconds=0, cancel_seconds=0)
+        passing = asyncio.create_task(pass_time())
+        yield world
+        is_over.set()
+        await passing
+        await world.assert_audit_is_clean()

@@ -13,25 +13,16 @@ from modelgate.api.context import AnyKey, Gate, Paged
 from modelgate.api.fields import Output, Page, ShownAmount, ShownTime
 from modelgate.gateway import Gateway
 from modelgate.inference.background import body_of
+from modelgate.inference.failures import error_of
 from modelgate.inference.records import Part, Request, Status, find_request, load_requests, read_content
-from modelgate.inference.streaming import CUT, HUNG_UP
 from modelgate.inference.tables import requests
-from modelgate.inference.ticket import INTERRUPTED
-from modelgate.inference.upkeep import NODE_LOST, cancel_request, erase_request
+from modelgate.inference.upkeep import cancel_request, erase_request
 
 router = new_router("/v1/requests", "Requests")
 
-OWN_MESSAGES = {
-    "request_cancelled": "The request was cancelled before it had an answer.",
-    "request_expired": "The request had no answer after 24 hours.",
-    "request_not_sendable": "The request no longer fits this model's limits.",
-    **{fault.code: fault.message for fault in (CUT, HUNG_UP, INTERRUPTED)},
-    NODE_LOST: "The node that was running this request stopped.",
-}
-
 
 class RequestError(Output):
-    error_class: str = Field(serialization_alias="class")
+    error_class: str = Field(alias="class")
     code: str
     message: str
 
@@ -115,16 +106,13 @@ def summary(request: Request, caller: Caller, reason: bytes = b"") -> RequestSum
     cost, held = request.cost, request.reserved
     if caller.customer_id:
         cost, held = request.customer_cost, request.customer_reserved
-    error = None
-    if request.ended_at and request.error_class and (code := request.error_code):
-        message = reason.decode() or OWN_MESSAGES.get(code, f"The provider reported {code}.")
-        error = RequestError(error_class=request.error_class, code=code, message=message)
+    error = error_of(request, reason)
     return RequestSummary(
         **{**fields, "cost": cost},
         request_id=request.id,
         mode="async" if request.is_async else "live",
         served_by=request.route,
-        error=error,
+        error=RequestError.model_validate(error) if error else None,
         usage=RequestUsage(**fields),
         usage_estimated=request.estimated,
         held=0 if request.ended_at else held,

@@ -11,7 +11,9 @@ from modelgate.cli.options import AsJson, ConfigFile, Data, MaxCost, Model
 from modelgate.cli.process import execute
 
 # As in `jobs.manifest`, which is too heavy to import for `--help`.
-Endpoint = Literal["chat.completions", "responses", "embeddings", "moderations", "messages", "generate_content"]
+Endpoint = Literal[
+    "chat.completions", "responses", "embeddings", "moderations", "messages", "generate_content", "embed_content"
+]
 
 
 def run(

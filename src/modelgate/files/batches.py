@@ -16,6 +16,7 @@ from modelgate.files.tables import Holds, files, sdk_batches
 from modelgate.gateway import Gateway
 from modelgate.jobs.drafts import new_job, quote_and_submit
 from modelgate.jobs.editing import Reply
+from modelgate.jobs.finish import report_end
 from modelgate.jobs.manifest import Chunk
 from modelgate.jobs.records import change_job, job_folder
 from modelgate.jobs.retention import erase_upload
@@ -76,6 +77,7 @@ async def fail_batch(gate: Gateway, caller: Caller, new: NewBatch, problems: Seq
         now = gate.clock()
         delete_at = now + get_tenant(conn, job.tenant_id).retention_days * DAY
         job = change_job(conn, job, status=Status.FAILED, has_fault=True, completed_at=now, delete_at=delete_at)
+        report_end(conn, job, now)
         return reply(conn, _add_batch(conn, new, job, msgspec.to_builtins(problems)))
 
     async with new_job(gate, caller, new.job_options, None) as (lease, job):

@@ -21,10 +21,11 @@ from modelgate.inference.asks import Ask, Form, read_ask
 from modelgate.inference.changes import QUEUED_TOPIC, End
 from modelgate.inference.desk import Desk
 from modelgate.inference.exchange import Exchange
+from modelgate.inference.failures import INTERRUPTED
 from modelgate.inference.passes import Option
 from modelgate.inference.records import Part, Request, Status, save_requests
 from modelgate.inference.tables import contents, requests
-from modelgate.inference.ticket import INTERRUPTED, NoAnswer, Ticket
+from modelgate.inference.ticket import NoAnswer, Ticket
 from modelgate.providers.base import OutcomeUnknown, Rejected
 from modelgate.routing import Target
 from modelgate.store.worker import IDLE_SECONDS

@@ -13,12 +13,13 @@ from modelgate.inference.background import pack_prompt
 from modelgate.inference.changes import Admit, Stale
 from modelgate.inference.desk import Desk
 from modelgate.inference.exchange import Exchange
+from modelgate.inference.failures import INTERRUPTED
 from modelgate.inference.passes import Credentials, Option, Pass, Passes
 from modelgate.inference.records import Part, Request, Status, load_requests, read_content
 from modelgate.inference.references import look_up, unknown_object
 from modelgate.inference.streaming import Listener, stream
 from modelgate.inference.tables import requests
-from modelgate.inference.ticket import INTERRUPTED, NoAnswer, Ticket
+from modelgate.inference.ticket import NoAnswer, Ticket
 from modelgate.money import Money
 from modelgate.store.receipts import receipt_key
 

@@ -12,9 +12,11 @@ from modelgate.alerts import raise_alert
 from modelgate.billing.ledger import LOSS, Books, Move, Purse
 from modelgate.billing.limits import Budget
 from modelgate.billing.terms import Terms
+from modelgate.callbacks.outbox import EndedRequest, report_requests
 from modelgate.clock import DAY
 from modelgate.errors import Refusal, TooLittleMoney, TooManyRequests
 from modelgate.gateway import Gateway
+from modelgate.inference.failures import error_of
 from modelgate.inference.passes import Pass, rules_of
 from modelgate.inference.records import Part, Request, Status, load_requests, save_requests, saving
 from modelgate.inference.tables import contents, provider_objects, request_rates, requests
@@ -231,6 +233,18 @@ class SharedCommit:
         """Every async request passes here once, with its plain content, in the transaction that ends it."""
         if ids := [request.id for request, _ in ended if request.storage == "metadata"]:
             self._conn.execute(delete(contents).where(contents.c.request_id.in_(ids), contents.c.part == Part.PROMPT))
+        reports = [
+            EndedRequest(
+                request.id,
+                request.owner,
+                request.status,
+                request.response_status,
+                content.get(Part.ANSWER) if request.storage == "full" else None,
+                error_of(request, content.get(Part.REASON, b"")),
+            )
+            for request, content in ended
+        ]
+        report_requests(self._conn, self._gate.vault, reports, self.now)
 
     def _keep_content(self, request: Request, content: Mapping[Part, bytes], purse: Purse) -> None:
         tenant = purse.policy.tenant

@@ -8,15 +8,13 @@ import aiohttp
 
 from modelgate.dialects.streams import open_relay
 from modelgate.gateway import Gateway
-from modelgate.inference.exchange import Fault
+from modelgate.inference.failures import CUT, HUNG_UP, INTERRUPTED
 from modelgate.inference.records import Part
-from modelgate.inference.ticket import INTERRUPTED, Ticket
+from modelgate.inference.ticket import Ticket
 from modelgate.providers.base import ProviderError
 from modelgate.providers.live import next_chunk
 
 LINGER_SECONDS = 0.1
-CUT = Fault("provider", "stream_cut", "The provider's stream ended early.")
-HUNG_UP = Fault("cancelled", "caller_hung_up", "The caller left before the stream ended.")
 
 
 class Listener(Protocol):

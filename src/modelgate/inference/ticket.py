@@ -23,7 +23,6 @@ from modelgate.providers.base import AccountFault, OutcomeUnknown, ProviderError
 T = TypeVar("T")
 Offer = tuple[Option, Exchange]
 
-INTERRUPTED = Fault("lost", "interrupted", "The gateway stopped before this request had an answer.", 503)
 NOT_A_WORD = re.compile(r"\W")
 
 

@@ -6,11 +6,13 @@ from functools import partial
 from sqlalchemy import Connection, delete, select, update
 
 from modelgate.accounts.access import Caller
+from modelgate.callbacks.retention import erase_content
 from modelgate.errors import Conflict
 from modelgate.gateway import Gateway
 from modelgate.inference import references
 from modelgate.inference.background import MAX_FAULTS
 from modelgate.inference.changes import End, SharedCommit
+from modelgate.inference.failures import NODE_LOST
 from modelgate.inference.node import NODE_TASK
 from modelgate.inference.records import Request, Status, find_request, load_requests
 from modelgate.inference.tables import contents, provider_objects, requests
@@ -20,7 +22,6 @@ from modelgate.store.worker import Step
 SWEEP = "sweep_requests"
 SWEEP_SECONDS = 600
 ROWS_PER_STEP = 1000
-NODE_LOST = "node_lost"
 
 
 def request_steps(gate: Gateway) -> dict[str, Step]:
@@ -58,6 +59,7 @@ def erase_request(conn: Connection, caller: Caller, request_id: str) -> Request:
 def _erase(conn: Connection, ids: Sequence[str]) -> None:
     conn.execute(update(requests).where(requests.c.id.in_(ids)).values(delete_at=None))
     conn.execute(delete(contents).where(contents.c.request_id.in_(ids)))
+    erase_content(conn, ids)
 
 
 async def _sweep(lease: Lease) -> float:

@@ -48,11 +48,11 @@ def _reconcile(conn: Connection, job: Record, now: float) -> Record:
         completed_at=now,
         delete_at=delete_time(job, book.policy.tenant, now),
     )
-    _report(conn, job, now)
+    report_end(conn, job, now)
     return job
 
 
-def _report(conn: Connection, job: Record, now: float) -> None:
+def report_end(conn: Connection, job: Record, now: float) -> None:
     new = []
     for recipient in subscribers(conn, BATCH_COMPLETED, recipients_of(job.tenant_id, job.customer_id)):
         shown = show_job(job, waiting_reason=None, in_customer_price=recipient.customer_id is not None)

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from modelgate.sandbox import answer_to
-from tests.cli.support import answers
+from tests.cli.end_to_end.support import answers
 
 PROMPTS = {"a": "One?", "b": "Two?", "c": "Three?"}
 

@@ -2,7 +2,7 @@ import signal
 from decimal import Decimal
 
 from modelgate.sandbox import answer_to
-from tests.cli.support import MODELS, answers, cost_of, eventually, finish, read_until
+from tests.cli.end_to_end.support import MODELS, answers, cost_of, eventually, finish, read_until
 
 PROMPTS = {"a": "One?", "b": "Two?"}
 ANSWERS = {key: answer_to(prompt) for key, prompt in PROMPTS.items()}

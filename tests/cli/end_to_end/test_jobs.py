@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing
 from decimal import Decimal
 
-from tests.cli.support import cost_of, eventually, finish, read_until
+from tests.cli.end_to_end.support import cost_of, eventually, finish, read_until
 
 ODD_IDS = {'two\n"lines"': "One?", "\x1b]0;title\x07\x9b2J": "Two?"}
 

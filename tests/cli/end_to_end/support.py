@@ -39,7 +39,7 @@ class Shell:
     def terminal(self):
         """The user's end of a terminal, and the command's."""
         ours, theirs = pty.openpty()
-        with open(ours, "r+b", buffering=0) as user, open(theirs) as device:
+        with os.fdopen(ours, "r+b", buffering=0) as user, os.fdopen(theirs) as device:
             yield user, device
 
     def answer(self, reply, *arguments, status=0):

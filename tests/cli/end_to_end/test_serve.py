@@ -4,7 +4,7 @@ import stat
 
 import pytest
 
-from tests.cli.support import finish, http, read_until, variables_in
+from tests.cli.end_to_end.support import finish, http, read_until, variables_in
 
 
 def test_the_first_start_keeps_its_secrets_in_a_private_file(bare):

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from modelgate.sandbox import answer_to
-from tests.cli.support import MODELS, answers, cost_of
+from tests.cli.end_to_end.support import MODELS, answers, cost_of
 
-GSM8K = Path(__file__).parents[3] / "shared" / "samples" / "gsm8k_test.jsonl"
+GSM8K = Path(__file__).parents[4] / "shared" / "samples" / "gsm8k_test.jsonl"
 PROMPTS = {"a": "One?", "b": "Two?"}
 
 
