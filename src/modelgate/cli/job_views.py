@@ -86,7 +86,7 @@ def show_job(job: Json) -> None:
 
 
 def show_jobs(jobs: Sequence[Json]) -> None:
-    header = ("Job", "Status", "Completed", "Settled USD", "Created UTC")
+    header = ("Job", "Status", "Done", "Settled USD", "Created UTC")
     rows = [
         (
             job["job_id"],

@@ -36,7 +36,7 @@ def test_help_imports_nothing_heavy(bare):
 def test_a_client_of_a_remote_gateway_does_not_import_the_server(remote):
     imported = imported_by(remote, "run", remote.manifest({"a": "One?"}), "--yes")
     assert "aiohttp" in imported
-    assert not imported & {"modelgate.server", "fastapi", "sqlalchemy", "pydantic"}
+    assert not imported & {"modelgate.server", "fastapi", "sqlalchemy", "uvicorn"}
 
 
 def test_the_client_knows_the_gateways_words():
