@@ -158,6 +158,7 @@ async def test_loose_wrappers_are_the_same_as_the_clean_line(world, acme, endpoi
         (json.dumps(chat("a"), indent=2), "invalid_json", "several lines"),
         (json.dumps(chats(2)), "not_an_object", "JSON array"),
         (json.dumps(chats(2), indent=2), "invalid_json", "JSON array"),
+        ("\r".join(map(json.dumps, chats(2))), "invalid_json", "CR alone"),
         ("question,answer\nhi,ho", "invalid_json", "not valid JSON"),
         (json.dumps({"custom_id": {"a": 1}, "request": REQUEST}), "invalid_custom_id", "must be text"),
         (json.dumps({"custom_id": "x" * 513, "request": REQUEST}), "invalid_custom_id", "512"),

@@ -168,6 +168,8 @@ def _not_json(text: bytes, error: Exception) -> BadLine:
         return BadLine("unsupported_encoding", None, "This line is not in the UTF-8 encoding. Save the file as UTF-8.")
     if text.startswith(b"["):
         hint = "A manifest is not a JSON array: write one object on each line."
+    elif b"}\r{" in text:
+        hint = "Its lines end in CR alone. Save the file with LF or CRLF line ends."
     else:
         hint = "Each line must be one whole JSON object, not cut short or printed over several lines."
     return BadLine("invalid_json", None, f"This line is not valid JSON ({error}). {hint}")
