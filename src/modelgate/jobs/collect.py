@@ -68,13 +68,13 @@ async def _settle_pages(step: BatchStep, results: Results, rest: Failure) -> Non
 
 async def _commit_page(step: BatchStep, page: "Page") -> None:
     if not page.size or step.job.storage != "full":
-        await step.lease.write(settle, step, None, page.outcomes)
+        await step.lease.write(settle, step, None, page.outcomes, page.saved)
         return
     blob = f"{step.lease.fence}/{page.outcomes[-1].position}"
     path = f"{output_folder(step.job)}/{blob}"
     await step.gate.blobs.put(path, b"".join(page.content))
     async with if_lease_lost(step.gate.blobs.delete, path):
-        await step.lease.write(settle, step, blob, page.outcomes)
+        await step.lease.write(settle, step, blob, page.outcomes, page.saved)
 
 
 class Page:
@@ -89,6 +89,8 @@ class Page:
         self.outcomes: list[Outcome] = []
         self.content: list[bytes | msgspec.Raw] = []
         self.size = 0
+        self.saved = 0
+        self._at_live_rates, self._at_batch_rates = step.route.price.live.exact, step.route.price.batch.exact
 
     def fill(self, rows: Sequence[Record], results: Results) -> None:
         """Take rows until the page is large enough."""
@@ -110,6 +112,8 @@ class Page:
             outcome = self._failed(position, size, Failure("provider", reply.broken, ""))
             outcome.provider_cost = provider_cost
             return outcome
+        if not reply.free:
+            self.saved += self._at_live_rates(usage) - self._at_batch_rates(usage)
         outcome = Outcome(
             position,
             "completed",

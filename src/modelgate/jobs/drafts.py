@@ -18,6 +18,7 @@ from modelgate.jobs.records import change_job, find_job, item_position, job_fold
 from modelgate.jobs.states import Status
 from modelgate.jobs.submit import submit_quoted
 from modelgate.jobs.tables import items, jobs
+from modelgate.jobs.tallies import counting_refusals
 from modelgate.money import markup_factor
 from modelgate.store.sql import Record
 from modelgate.store.tasks import Lease
@@ -79,7 +80,8 @@ async def submit_draft(gate: Gateway, caller: Caller, job_id: str, reply: Reply[
 
 async def quote_and_submit(gate: Gateway, lease: Lease, caller: Caller, job: Record, reply: Reply[T]) -> T:
     # The quote reads every item, so it is made outside the transaction that locks the tenant.
-    quote = await gate.db.read(quote_job, gate, job, caller.taking_over(Owner.of(job)))
+    async with counting_refusals(gate, job):
+        quote = await gate.db.read(quote_job, gate, job, caller.taking_over(Owner.of(job)))
     return await lease.write(lambda conn: reply(conn, submit_quoted(conn, caller, job, quote, gate.clock())))
 
 

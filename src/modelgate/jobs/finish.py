@@ -11,6 +11,7 @@ from modelgate.jobs.holds import open_book
 from modelgate.jobs.records import change_job, input_folder, lock_job
 from modelgate.jobs.retention import delete_time, erase_upload
 from modelgate.jobs.states import end_status, pending
+from modelgate.jobs.tallies import count_ended
 from modelgate.jobs.views import show_job
 from modelgate.store.sql import Record
 from modelgate.store.tasks import Lease
@@ -48,6 +49,7 @@ def _reconcile(conn: Connection, job: Record, now: float) -> Record:
         completed_at=now,
         delete_at=delete_time(job, book.policy.tenant, now),
     )
+    count_ended(conn, job)
     report_end(conn, job, now)
     return job
 

@@ -13,6 +13,7 @@ from modelgate.jobs.pricing import terms_of
 from modelgate.jobs.records import change_job
 from modelgate.jobs.states import IN_FLIGHT, BatchState, Waiting
 from modelgate.jobs.tables import batches, jobs
+from modelgate.jobs.tallies import count_job
 from modelgate.money import MAX_MONEY, Money
 from modelgate.store.sql import Record, total
 
@@ -42,7 +43,7 @@ def fund(book: Book, job: Record, now: float) -> Funding:
     if more < 0 or (more > 0 and covered):
         book.note("batch.hold_adjusted", abs(more), held_change=more)
         book.move(job.held, wanted)
-        change_job(book.conn, job, held=wanted)
+        count_job(book.conn, change_job(book.conn, job, held=wanted), now)
     exposed = _exposure(book.conn, job)
     spare = min(budget.room(exposed) - more, under_max_cost - exposed[job.id])
     return Funding(covered, bool(wanted) and under_max_cost < 0, max(spare, 0))

@@ -13,6 +13,7 @@ from modelgate.jobs.manifest import Chunk
 from modelgate.jobs.preflight import ITEM_COLUMNS, MAX_PROBLEMS, Preflight, refusal
 from modelgate.jobs.records import change_job, input_folder
 from modelgate.jobs.tables import items
+from modelgate.jobs.tallies import counting_refusals
 from modelgate.store.sql import Record, insert_many
 from modelgate.store.tasks import Lease, if_lease_lost
 
@@ -40,6 +41,13 @@ class Appended:
 async def take_in(gate: Gateway, lease: Lease, job: Record, policy: Policy, chunks: AsyncIterable[Chunk]) -> Appended:
     """Check and store every line, or raise a refusal that names the bad ones. The caller commits or undoes."""
     await lease.write(change_job, job, appending=lease.fence)
+    async with counting_refusals(gate, job) as models:
+        return await _store(gate, lease, job, policy, chunks, models)
+
+
+async def _store(
+    gate: Gateway, lease: Lease, job: Record, policy: Policy, chunks: AsyncIterable[Chunk], models: dict[int, str]
+) -> Appended:
     limits = gate.config.jobs
     preflight = Preflight(gate, job, policy)
     appended = Appended(job.last_position)
@@ -47,6 +55,7 @@ async def take_in(gate: Gateway, lease: Lease, job: Record, policy: Policy, chun
     async for chunk in chunks:
         checked = await gate.off_loop(preflight.check, chunk)
         problems += checked.problems
+        models |= checked.models
         appended.items += len(checked.rows)
         appended.size += checked.size
         if job.submitted + appended.items > limits.max_items:

@@ -45,6 +45,7 @@ class Checked:
     rows: list[tuple[Any, ...]] = field(default_factory=list)
     requests: bytes = b""
     problems: list[Problem] = field(default_factory=list)
+    models: dict[int, str] = field(default_factory=dict)  # what the bad lines asked for
     size: int = 0
 
 
@@ -71,7 +72,7 @@ class Preflight:
         requests: list[bytes] = []
         start = 0
         for number, line in zip(chunk.numbers, chunk.lines, strict=True):
-            custom_id = None
+            custom_id = model = None
             try:
                 if len(line) > max_line_bytes and len(bytes(line).strip()) > max_line_bytes:
                     raise BadLine("line_too_large", None, too_long(max_line_bytes))
@@ -86,6 +87,8 @@ class Preflight:
                 route, verbatim = self._choose(model, body, demand, len(request))
             except (BadLine, BadRequest, RecursionError) as error:
                 checked.problems.append(as_problem(number, custom_id, error))
+                if type(model) is str:
+                    checked.models[number] = model
                 if len(checked.problems) == MAX_PROBLEMS:
                     break
                 continue

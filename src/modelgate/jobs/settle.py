@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 from sqlalchemy import ColumnElement, Connection, Select, and_, case, insert, literal, select
 
+from modelgate.accounts.access import Owner
 from modelgate.alerts import raise_alert
 from modelgate.billing.ledger import LOSS, Book
 from modelgate.jobs.batches import OUTCOME_OF_ITEM, add_batch, change_batch, members, outcomes_of, span_of
@@ -17,8 +18,11 @@ from modelgate.jobs.records import change_job, lock_job
 from modelgate.jobs.states import Status, Waiting, pending
 from modelgate.jobs.step import BatchStep, done
 from modelgate.jobs.tables import items, outcomes
+from modelgate.jobs.tallies import count_job
 from modelgate.money import Money
 from modelgate.store.sql import Record, insert_many
+from modelgate.totals.counting import ErrorCounts
+from modelgate.totals.tally import Tally
 
 
 class Outcome(Struct, gc=False):
@@ -44,14 +48,16 @@ class Outcome(Struct, gc=False):
     error_code: str | None = None
 
 
-def settle(conn: Connection, step: BatchStep, blob: str | None, page: list[Outcome]) -> None:
+def settle(conn: Connection, step: BatchStep, blob: str | None, page: list[Outcome], saved: int) -> None:
+    """`saved` is what the page would have cost more at live rates, as `Rates.exact` counts."""
     batch, now = step.batch, step.gate.clock()
     job = lock_job(conn, batch.job)
     book = open_book(conn, job, now)
     cost = sum([outcome.cost for outcome in page])
-    if book.terms.absorbs_overage and job.settled + cost > job.reserved:
-        book.note(LOSS, job.settled + cost - job.reserved, reference="overage absorbed")
-        cost = job.reserved - job.settled
+    absorbed = max(job.settled + cost - job.reserved, 0) if book.terms.absorbs_overage else 0
+    if absorbed:
+        book.note(LOSS, absorbed, reference="overage absorbed")
+        cost -= absorbed
         page = _capped(book, page, cost)
 
     shared = {"job": job.no, "attempt": batch.attempt, "batch": batch.no, "blob": blob, "ended_at": now}
@@ -63,7 +69,7 @@ def settle(conn: Connection, step: BatchStep, blob: str | None, page: list[Outco
     )
     book.note_each(_item_entries(in_page))
     unhappy = [outcome for outcome in page if outcome.error_class]
-    if any(outcome.provider_cost and not outcome.response_hash for outcome in unhappy):
+    if lost := sum(outcome.provider_cost for outcome in unhappy if not outcome.response_hash):
         book.note_each(_loss_entries(in_page))
     if any(outcome.retried for outcome in unhappy):
         _add_next_attempts(conn, in_page)
@@ -73,7 +79,7 @@ def settle(conn: Connection, step: BatchStep, blob: str | None, page: list[Outco
     book.move(job.held, job.held - released, cost, customer_cost)
     ended = [outcome for outcome in unhappy if not outcome.retried]
     statuses = Counter(outcome.status for outcome in ended)
-    change_job(
+    job = change_job(
         conn,
         job,
         completed=job.completed + len(page) - len(unhappy),
@@ -85,6 +91,29 @@ def settle(conn: Connection, step: BatchStep, blob: str | None, page: list[Outco
         settled=job.settled + cost,
         customer_settled=job.customer_settled + customer_cost,
     )
+    tally = Tally(settled=cost, customer_settled=customer_cost, open_shares=-released, losses=absorbed + lost)
+    tally.saved, tally.customer_saved = book.terms.marked_up(saved)
+    _count_items(tally, page, unhappy, is_retry=batch.attempt > 1 or job.retry_of_job_id is not None)
+    count_job(conn, job, now, {batch.route: tally})
+    errors = ErrorCounts()
+    for code, times in Counter(o.error_code for o in ended if o.error_class == "validation").items():
+        errors.add(Owner.of(job), book.terms.day, "batch", job.endpoint, "failed", batch.route, code, times=times)
+    errors.save(conn)
+
+
+def _count_items(tally: Tally, page: list[Outcome], unhappy: list[Outcome], is_retry: bool) -> None:
+    tally.completed = len(page) - len(unhappy)
+    tally.billed = tally.completed + sum(1 for outcome in unhappy if outcome.response_hash)
+    for status, times in Counter(outcome.status for outcome in unhappy if not outcome.retried).items():
+        tally.add_ended(status, times)
+    if is_retry:
+        tally.retries, tally.retries_succeeded = len(page) - tally.cancelled, tally.completed
+    tally.provider_cost = sum([outcome.provider_cost for outcome in page])
+    tally.input = sum([outcome.input for outcome in page])
+    tally.cache_read = sum([outcome.cache_read for outcome in page])
+    tally.cache_write = sum([outcome.cache_write for outcome in page])
+    tally.output = sum([outcome.output for outcome in page])
+    tally.reasoning = sum([outcome.reasoning for outcome in page])
 
 
 def close_batch(conn: Connection, step: BatchStep, is_fault: bool, answered: int = 0) -> None:

@@ -13,8 +13,10 @@ from modelgate.jobs.quote import Quote
 from modelgate.jobs.records import change_job, lock_job
 from modelgate.jobs.retention import delete_time
 from modelgate.jobs.states import Status
+from modelgate.jobs.tallies import count_job, split
 from modelgate.money import MAX_MONEY, Money, format_money
 from modelgate.store.sql import Record
+from modelgate.totals.tally import Tally
 
 DEFAULT_LIFE_SECONDS = 7 * DAY
 
@@ -46,10 +48,22 @@ def submit_quoted(conn: Connection, caller: Caller, job: Record, quote: Quote, n
         submitted_at=now,
         expires_at=job.expires_at or now + DEFAULT_LIFE_SECONDS,
     )
+    count_job(conn, job, now, _tallies(quote))
     for name, part in quote.routes.items():
         add_batch(conn, job, name, 1, part.first_position, part.last_position, part.items, now)
     # The earliest that the content can go. The real date is set when the job ends.
     return change_job(conn, job, delete_at=delete_time(job, book.policy.tenant, now))
+
+
+def _tallies(quote: Quote) -> dict[str, Tally]:
+    estimates = {name: part.estimated for name, part in quote.routes.items()}
+    for_customer = split(quote.terms.for_customer(quote.estimated), estimates)
+    return {
+        name: Tally(
+            submitted=part.items, estimated=part.estimated, customer_estimated=for_customer[name], open_shares=part.hold
+        )
+        for name, part in quote.routes.items()
+    }
 
 
 def require_money(budget: Budget, caller: Caller, job: Record, quote: Quote) -> None:
