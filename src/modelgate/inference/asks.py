@@ -48,6 +48,10 @@ class Ask(Struct, gc=False):
         return self.body.get("stream_options", {}).get("include_usage") is True
 
 
+class _Named(Struct):
+    model: str
+
+
 def read_ask(form: Form, raw: bytes) -> Ask:
     """Raises only BadRequest."""
     try:
@@ -75,6 +79,14 @@ def read_ask(form: Form, raw: bytes) -> Ask:
             raise invalid("stream", "left out. To stream, call streamGenerateContent")
         as_object(body.get("stream_options", {}), "stream_options")
     return Ask(form, model, body, demand, stream, references)
+
+
+def named_model(raw: bytes) -> str | None:
+    """The model that a body names, whatever else is wrong with it."""
+    try:
+        return msgspec.json.decode(raw, type=_Named).model
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
 
 
 def anthropic_headers(version: str | None, betas: str | None) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Takes a call from its key and body to its answer: check, hold, send, settle."""
 
 import asyncio
+from contextlib import suppress
 from hashlib import sha256
 from typing import Protocol
 
@@ -8,9 +9,9 @@ from msgspec import Struct
 
 from modelgate.dialects.types import BadRequest
 from modelgate.errors import Conflict, Outage, Refusal
-from modelgate.inference.asks import Ask, Form, read_ask
+from modelgate.inference.asks import Ask, Form, named_model, read_ask
 from modelgate.inference.background import pack_prompt
-from modelgate.inference.changes import Admit, Stale
+from modelgate.inference.changes import Admit, Refused, Stale
 from modelgate.inference.desk import Desk
 from modelgate.inference.exchange import Exchange
 from modelgate.inference.failures import INTERRUPTED
@@ -74,9 +75,11 @@ class Calls:
         """None if a twin came first and failed, so that this call may have its own try."""
         try:
             ticket, options = await self._prepare(call, key, body)
-        except (BadRequest, Refusal):
+        except (BadRequest, Refusal) as reason:
             if (await self._passes.load(call.credentials)).rules != key.rules:
                 raise Stale from None
+            if isinstance(reason, BadRequest):
+                await self._count_refusal(call, key, body, reason)
             raise
         request, node = ticket.request, self._desk.node
         if call.is_async:
@@ -98,6 +101,12 @@ class Calls:
         finally:
             node.leave(name, in_doubt)
         return outcome or await self._replay(key, request, stored)
+
+    async def _count_refusal(self, call: Call, key: Pass, body: bytes, reason: BadRequest) -> None:
+        """Through the shared commit, so that a flood of bad calls costs no more commits than good ones."""
+        refused = Refused(key.owner, call.form.endpoint, call.form.model or named_model(body), call.is_async, reason)
+        with suppress(BadRequest, Outage):
+            await self._desk.submit(refused)
 
     async def _prepare(self, call: Call, key: Pass, body: bytes) -> tuple[Ticket, list[Option]]:
         if key.is_suspended:

@@ -14,12 +14,14 @@ from modelgate.billing.limits import Budget
 from modelgate.billing.terms import Terms
 from modelgate.callbacks.outbox import EndedRequest, report_requests
 from modelgate.clock import DAY
+from modelgate.dialects.types import BadRequest
 from modelgate.errors import Refusal, TooLittleMoney, TooManyRequests
 from modelgate.gateway import Gateway
 from modelgate.inference.failures import error_of
 from modelgate.inference.passes import Pass, rules_of
-from modelgate.inference.records import Part, Request, Status, load_requests, save_requests, saving
+from modelgate.inference.records import Loss, Part, Request, Status, load_requests, save_requests, saving
 from modelgate.inference.tables import contents, provider_objects, request_rates, requests
+from modelgate.inference.tallies import RequestTallies
 from modelgate.money import Money
 from modelgate.store.database import announce
 from modelgate.store.receipts import KEPT_SECONDS
@@ -80,13 +82,24 @@ class End(Struct, gc=False):
     owner: Owner
     request: Request
     is_billed: bool = False
-    losses: Sequence[tuple[Money, str]] = ()
+    losses: Sequence[Loss] = ()
     content: Mapping[Part, bytes] | None = None
     objects: Sequence[tuple[str, int]] = ()
     account_faults: Mapping[str, str] | None = None  # each provider's words
+    provider_cost: Money = 0  # of the answer that is billed
 
 
-Change = Admit | Raise | End
+class Refused(Struct, gc=False):
+    """Count a call that was turned away as invalid. It has no row; the result is the reason."""
+
+    owner: Owner
+    endpoint: str
+    model: str | None
+    is_async: bool
+    reason: BadRequest
+
+
+Change = Admit | Raise | End | Refused
 
 
 def commit(conn: Connection, gate: Gateway, changes: Sequence[Change]) -> list[Request | Exception]:
@@ -96,7 +109,10 @@ def commit(conn: Connection, gate: Gateway, changes: Sequence[Change]) -> list[R
     results: list[Request | Exception] = []
     for change in changes:
         try:
-            results.append(shared.admit(change) if isinstance(change, Admit) else shared.go_on(change))
+            if isinstance(change, Refused):
+                results.append(shared.refuse(change))
+            else:
+                results.append(shared.admit(change) if isinstance(change, Admit) else shared.go_on(change))
         except (Refusal, Stale) as refusal:
             results.append(refusal.with_traceback(None))
     shared.close()
@@ -110,6 +126,7 @@ class SharedCommit:
         self._conn, self._gate, self.now = conn, gate, gate.clock()
         self._books = Books(conn, owners, self.now)
         self.purses = self._books.purses
+        self._tallies = RequestTallies(gate.config, self.now)
         self._moved_on: dict[str, Request] = {}
         self._twins: dict[str | None, Request] = {}
         self._rates: dict[str, tuple[float, int]] = {}
@@ -124,6 +141,8 @@ class SharedCommit:
         conn = self._conn
         running, keys, limited = [], [], set()
         for change in changes:
+            if isinstance(change, Refused):
+                continue
             request = change.request
             if not isinstance(change, Admit):
                 running.append((request.id, request.node, request.attempts))
@@ -161,6 +180,10 @@ class SharedCommit:
             self._contents.append((request.id, Part.PROMPT, change.prompt))
         return request
 
+    def refuse(self, change: Refused) -> BadRequest:
+        self._tallies.refused(change.owner, change.is_async, change.endpoint, change.model, change.reason)
+        return change.reason
+
     def go_on(self, change: Raise | End) -> Request:
         request = replace(change.request)
         if stored := self._moved_on.get(request.id):
@@ -173,8 +196,9 @@ class SharedCommit:
     def end(self, request: Request, end: End) -> Request:
         """`request` is this transaction's own copy of the row."""
         purse, stamp = self.purses[end.owner], (request.id, request.day)
-        for amount, reason in end.losses:
-            purse.post(*stamp, LOSS, amount, 0, reference=reason)
+        for loss in end.losses:
+            purse.post(*stamp, LOSS, loss.amount, 0, reference=loss.reason)
+            self._tallies.lost(end.owner, request, loss)
         if end.account_faults:
             self._account_faults.update(end.account_faults)
         request.node = None
@@ -184,6 +208,7 @@ class SharedCommit:
                 return request
             request.status, request.error_class, request.error_code = Status.CANCELLED, "cancelled", "request_cancelled"
         request.due_at, request.ended_at = None, self.now
+        self._tallies.ended(end.owner, request, end.is_billed, end.provider_cost)
         move = Move(-request.reserved, -request.customer_reserved, request.cost, request.customer_cost)
         if end.is_billed:
             purse.post(*stamp, "request.settled", request.cost, request.customer_cost, move)
@@ -218,6 +243,7 @@ class SharedCommit:
             if any(request.due_at for request in self._rows):
                 announce(conn, QUEUED_TOPIC)
         self._books.close()
+        self._tallies.save(conn)
         if self._contents:
             insert_many(conn, contents, {}, contents.c.keys(), [(*key, seal(plain)) for *key, plain in self._contents])
         if self._objects:

@@ -22,6 +22,7 @@ from modelgate.store.vault import Vault
 
 ID_PREFIX = "req"
 LIFE_SECONDS = DAY
+ABSORBED = "overage absorbed"
 
 
 class Status(StrEnum):
@@ -66,6 +67,7 @@ class Request(Struct, gc=False):
     faults: int = 0
     estimated_provider_cost: Money = 0
     estimated_cost: Money = 0
+    customer_estimated_cost: Money = 0
     reserved: Money = 0
     customer_reserved: Money = 0
     provider_cost: Money = 0
@@ -96,6 +98,15 @@ class Request(Struct, gc=False):
 
     def has_content(self, now: float) -> bool:
         return self.is_async if self.ended_at is None else (self.delete_at or 0) > now
+
+
+class Loss(Struct, gc=False):
+    """What the operator bears, at the model and provider where it arose."""
+
+    amount: Money
+    reason: str
+    route: str
+    provider: str
 
 
 class RequestIds:

@@ -37,6 +37,7 @@ requests = Table(
     Column("faults", Integer, nullable=False),  # the attempts that may have run at the provider, and failed
     Column("estimated_provider_cost", Amount, nullable=False),
     Column("estimated_cost", Amount, nullable=False),
+    Column("customer_estimated_cost", Amount, nullable=False),
     Column("reserved", Amount, nullable=False),  # held until ended_at
     Column("customer_reserved", Amount, nullable=False),
     Column("provider_cost", Amount, nullable=False),  # with the attempts that were lost

@@ -15,7 +15,7 @@ from modelgate.inference.changes import End, Raise
 from modelgate.inference.desk import Desk
 from modelgate.inference.exchange import BrokenAnswer, Exchange, Fault
 from modelgate.inference.passes import Option
-from modelgate.inference.records import Part, Request, Status
+from modelgate.inference.records import ABSORBED, Loss, Part, Request, Status
 from modelgate.inference.references import objects_in
 from modelgate.money import Money
 from modelgate.providers.base import AccountFault, OutcomeUnknown, ProviderError, Rejected, Unknown
@@ -56,7 +56,7 @@ class Ticket:
         self._size = (demand.input_tokens, (cap or 0) * demand.answers, demand.answers if cap is None else 0)
         self._offers = offers(desk.gate, ask, options)
         self.option, self.exchange = next(self._offers)
-        self._losses: list[tuple[Money, str]] = []
+        self._losses: list[Loss] = []
         self._account_faults: dict[str, str] = {}
         self._note_model()
 
@@ -88,7 +88,7 @@ class Ticket:
         usage, (provider_cost, request.cost, request.customer_cost) = self._charge(reply)
         request.provider_cost += provider_cost
         if request.cost > request.reserved and self.option.terms.absorbs_overage:
-            self._losses.append((request.cost - request.reserved, "overage absorbed"))
+            self._losses.append(Loss(request.cost - request.reserved, ABSORBED, request.route, request.provider))
             request.cost, request.customer_cost = request.reserved, request.customer_reserved
         request.input, request.cache_read, request.cache_write = usage.input, usage.cache_read, usage.cache_write
         request.output, request.reasoning, request.estimated = usage.output, usage.reasoning, reply.estimated
@@ -101,7 +101,8 @@ class Ticket:
         else:
             request.status, request.error_class, request.error_code = Status.COMPLETED, None, None
         objects = objects_in(answer, usage, self.exchange.ask.stream) if request.endpoint == "responses" else ()
-        return self._desk.end(End(self._owner, request, True, self._losses, content, objects, self._account_faults))
+        end = End(self._owner, request, True, self._losses, content, objects, self._account_faults, provider_cost)
+        return self._desk.end(end)
 
     def release(self, fault: Fault, retry_at: float | None = None) -> Awaitable[Request]:
         """End unbilled; or, with `retry_at`, go back to the queue with the hold kept."""
@@ -118,7 +119,7 @@ class Ticket:
         """The provider charged this, or may have, for nothing that could be delivered."""
         if amount:
             self.request.provider_cost += amount
-            self._losses.append((amount, reason))
+            self._losses.append(Loss(amount, reason, self.request.route, self.request.provider))
 
     async def _give_way(self) -> bool:
         """Turn to the next alternative whose money can be held."""
@@ -158,7 +159,7 @@ class Ticket:
         request, route, pricing = self.request, self.option.target.route, self.option.pricing(self._demand.tier)
         request.route, request.provider = route.name, route.provider
         expected = pricing.tariff.charge(pricing.expected_usage(*self._size))
-        request.estimated_provider_cost, request.estimated_cost, _ = expected
+        request.estimated_provider_cost, request.estimated_cost, request.customer_estimated_cost = expected
 
     def _note_failure(self, error: ProviderError) -> None:
         request = self.request

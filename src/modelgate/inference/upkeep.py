@@ -14,7 +14,7 @@ from modelgate.inference.background import MAX_FAULTS
 from modelgate.inference.changes import End, SharedCommit
 from modelgate.inference.failures import NODE_LOST
 from modelgate.inference.node import NODE_TASK
-from modelgate.inference.records import Request, Status, find_request, load_requests
+from modelgate.inference.records import Loss, Request, Status, find_request, load_requests
 from modelgate.inference.tables import contents, provider_objects, requests
 from modelgate.store.tasks import Lease, schedule
 from modelgate.store.worker import Step
@@ -95,6 +95,7 @@ def _take_back(conn: Connection, gate: Gateway, node: str) -> bool:
         # The provider may well have charged for it. The operator bears that, at the estimate.
         presumed = request.estimated_provider_cost
         request.provider_cost += presumed
-        shared.end(request, End(request.owner, request, losses=[(presumed, NODE_LOST)] if presumed else []))
+        losses = [Loss(presumed, NODE_LOST, request.route, request.provider)] if presumed else []
+        shared.end(request, End(request.owner, request, losses=losses))
     shared.close()
     return True
