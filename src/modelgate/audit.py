@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Text, case, cast, exists, func
 from modelgate.accounts.access import Owner
 from modelgate.accounts.tables import scopes, tenants
 from modelgate.alerts import AUDIT_FAULT, raise_alert
+from modelgate.analytics.checks import check_totals
 from modelgate.billing.limits import in_customer_price
 from modelgate.billing.tables import ledger, spend
 from modelgate.clock import DAY
@@ -51,7 +52,7 @@ async def audit_daily(gate: Gateway, lease: Lease) -> float:
 
 def audit(conn: Connection) -> list[str]:
     checks = (_tenants(conn), _scopes(conn), _counts(conn), _job_money(conn), _stranded(conn), _requests(conn))
-    return list(islice(chain(*checks), MAX_PROBLEMS))
+    return list(islice(chain(*checks, check_totals(conn)), MAX_PROBLEMS))
 
 
 def _tenants(conn: Connection) -> Iterator[str]:

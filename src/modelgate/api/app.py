@@ -17,6 +17,8 @@ from modelgate.api import (
     metrics,
     requests,
     scopes,
+    statements,
+    usage,
     webhooks,
 )
 from modelgate.api.live.routes import describe_live_routes
@@ -37,6 +39,10 @@ API_ROUTERS = (
     *events.routers,
     admin.router,
     admin_jobs.router,
+    usage.router,
+    usage.admin_router,
+    statements.router,
+    statements.admin_router,
     webhooks.router,
 )
 

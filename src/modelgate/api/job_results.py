@@ -2,24 +2,30 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 from fastapi import Response
 from fastapi.responses import StreamingResponse
 
+from modelgate.analytics.export import ExportFormat, Grain, export
+from modelgate.analytics.selection import Selection
 from modelgate.api.calls import new_router
 from modelgate.api.context import AnyKey, Gate, Paged
 from modelgate.api.fields import number_after
+from modelgate.gateway import Gateway
 from modelgate.jobs.records import find_job
 from modelgate.jobs.render import pages_by_size
 from modelgate.jobs.results import ItemReader, ended_items, item_filter
-from modelgate.jobs.usage import usage_records
 from modelgate.providers.base import ErrorClass
 
 router = new_router("/v1/jobs", "Jobs")
 
 JSON_LINES = "application/jsonl"
+DOWNLOAD: dict[str, Any] = {
+    "response_class": StreamingResponse,
+    "responses": {200: {"content": {"text/csv": {}, JSON_LINES: {}}}},
+}
 
 _encoder = msgspec.json.Encoder()
 
@@ -62,13 +68,15 @@ async def download_results(gate: Gate, caller: AnyKey, job_id: str, include_retr
     return await streamed(lines(), JSON_LINES)
 
 
-@router.get(
-    "/{job_id}/usage", response_class=StreamingResponse, responses={200: {"content": {"text/csv": {}, JSON_LINES: {}}}}
-)
-async def download_usage(gate: Gate, caller: AnyKey, job_id: str, format: Literal["csv", "jsonl"] = "csv") -> Response:
+@router.get("/{job_id}/usage", **DOWNLOAD)
+async def download_usage(gate: Gate, caller: AnyKey, job_id: str, format: ExportFormat = "csv") -> Response:
     """One cost record for each item that has ended. They add up to the job's settled cost."""
     job = await gate.db.read(find_job, caller, job_id)
-    return await streamed(usage_records(gate, caller, job, format), "text/csv" if format == "csv" else JSON_LINES)
+    return await export_response(gate, Selection(caller, equal={"job_id": job.id}), "item", format)
+
+
+async def export_response(gate: Gateway, chosen: Selection, by: Grain, form: ExportFormat) -> Response:
+    return await streamed(export(gate, chosen, by, form), JSON_LINES if form == "jsonl" else "text/csv")
 
 
 async def streamed(pieces: AsyncGenerator[bytes], media_type: str) -> Response:

@@ -1,4 +1,4 @@
-from sqlalchemy import BigInteger, Column, ForeignKey, Index, Integer, Table, Text
+from sqlalchemy import BigInteger, Column, ForeignKey, Index, Integer, Table, Text, text
 
 from modelgate.store.schema import Amount, Moment, Name, Serial, metadata
 
@@ -25,6 +25,10 @@ ledger = Table(
     Column("reference", Text),
     Index(None, "tenant_id", "id"),
     Index(None, "work_id", "id"),
+    # The operator's own entries, for statements.
+    Index(
+        None, "tenant_id", "created_at", sqlite_where=text("work_id IS NULL"), postgresql_where=text("work_id IS NULL")
+    ),
 )
 
 # What each scope spent, by UTC day, so that any calendar period is a short sum.
