@@ -5,9 +5,12 @@ from sqlalchemy import Connection, func, select
 from modelgate.billing.ledger import LOSS
 from modelgate.jobs.batches import members, outcomes_of
 from modelgate.jobs.holds import open_book
+from modelgate.jobs.records import lock_job
 from modelgate.jobs.step import BatchStep
 from modelgate.jobs.tables import items, outcomes
+from modelgate.jobs.tallies import count_job
 from modelgate.store.sql import Record, total
+from modelgate.totals.tally import Tally
 
 
 def book_unaccounted(conn: Connection, step: BatchStep, job: Record, ran: int) -> None:
@@ -21,4 +24,6 @@ def book_unaccounted(conn: Connection, step: BatchStep, job: Record, ran: int) -
     sums = conn.execute(select(*map(total, sizes)).where(members(batch))).one()
     mean = step.pricing.expected_usage(*(-(-size // batch.size) for size in sums))
     loss = min(missing, batch.size) * step.pricing.tariff.charge(mean)[0]
-    open_book(conn, job, step.gate.clock()).note(LOSS, loss, reference=f"undelivered work of batch {batch.no}")
+    now = step.gate.clock()
+    open_book(conn, job, now).note(LOSS, loss, reference=f"undelivered work of batch {batch.no}")
+    count_job(conn, lock_job(conn, job.no), now, {batch.route: Tally(provider_cost=loss, losses=loss)})
