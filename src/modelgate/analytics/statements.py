@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import get_args
 
 from sqlalchemy import ColumnElement, Connection, case, select
 
 from modelgate.accounts.scopes import get_scope
 from modelgate.accounts.tenants import get_tenant
+from modelgate.billing.ledger import BalanceKind
 from modelgate.billing.tables import ledger
 from modelgate.clock import DAY
 from modelgate.money import Money
@@ -67,8 +69,13 @@ def read_month(conn: Connection, tenant_id: str, customer_id: str | None, days: 
 
 def _entries(conn: Connection, tenant_id: str, days: range) -> tuple[Money, Sequence[Record]]:
     """What the operator had entered before the month, and its entries in it."""
-    own = (ledger.c.tenant_id == tenant_id, ledger.c.work_id.is_(None))
-    start, end = days.start * DAY, days.stop * DAY
-    before = conn.scalars(select(total(ledger.c.balance_change)).where(*own, ledger.c.created_at < start)).one()
-    within = select(ledger).where(*own, ledger.c.created_at >= start, ledger.c.created_at < end)
-    return before, conn.execute(within.order_by(ledger.c.created_at, ledger.c.id)).all()
+    before, within = 0, list[Record]()
+    # Kind by kind, as that is how the ledger's index finds them among millions of charges.
+    for kind in get_args(BalanceKind):
+        own, is_earlier = (
+            (ledger.c.tenant_id == tenant_id, ledger.c.kind == kind),
+            ledger.c.created_at < days.start * DAY,
+        )
+        before += conn.scalars(select(total(ledger.c.balance_change)).where(*own, is_earlier)).one()
+        within += conn.execute(select(ledger).where(*own, ~is_earlier, ledger.c.created_at < days.stop * DAY))
+    return before, sorted(within, key=lambda entry: entry.id)

@@ -1,6 +1,6 @@
-from sqlalchemy import BigInteger, Column, ForeignKey, Index, Integer, Table, Text, text
+from sqlalchemy import BigInteger, Column, ForeignKey, Index, Integer, Table, Text
 
-from modelgate.store.schema import Amount, Moment, Name, Serial, metadata
+from modelgate.store.schema import Amount, Moment, Name, Serial, metadata, partial_index
 
 # Append-only: a trigger refuses updates and deletes.
 ledger = Table(
@@ -25,9 +25,10 @@ ledger = Table(
     Column("reference", Text),
     Index(None, "tenant_id", "id"),
     Index(None, "work_id", "id"),
-    # The operator's own entries, for statements.
-    Index(
-        None, "tenant_id", "created_at", sqlite_where=text("work_id IS NULL"), postgresql_where=text("work_id IS NULL")
+    # So that a key, a project or a customer does not read through all of its tenant's entries to find its own.
+    *(partial_index(f"{name} IS NOT NULL", name, "id") for name in ("key_id", "project_id", "customer_id")),
+    partial_index(
+        "kind = 'credit' OR kind = 'refund' OR kind = 'adjustment' OR kind = 'loss'", "tenant_id", "kind", "id"
     ),
 )
 

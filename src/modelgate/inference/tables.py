@@ -1,13 +1,12 @@
-from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, Table, Text, text
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, Table, Text
 
-from modelgate.store.schema import Amount, Moment, Name, metadata
+from modelgate.store.schema import Amount, Moment, Name, metadata, partial_index
 from modelgate.store.vault import sealed
 
 
 def _where_set(*columns: str) -> Index:
     """Most rows have no value here, and so cost this index nothing."""
-    is_set = text(f"{columns[0]} IS NOT NULL")
-    return Index(None, *columns, sqlite_where=is_set, postgresql_where=is_set)
+    return partial_index(f"{columns[0]} IS NOT NULL", *columns)
 
 
 # One row for each live call and async request that was accepted.

@@ -1,6 +1,6 @@
 """What every feature's tables are made of."""
 
-from sqlalchemy import JSON, BigInteger, Double, Integer, MetaData, Text
+from sqlalchemy import JSON, BigInteger, Double, Index, Integer, MetaData, Text, text
 
 metadata = MetaData(
     naming_convention={
@@ -19,3 +19,8 @@ Document = JSON(none_as_null=True)
 Serial = BigInteger().with_variant(Integer(), "sqlite")
 # Ids are compared as bytes: quicker than by a locale's rules, and in the same order in both databases.
 Name = Text().with_variant(Text(collation="C"), "postgresql")
+
+
+def partial_index(condition: str, *columns: str) -> Index:
+    """The rows that fail the condition cost it nothing."""
+    return Index(None, *columns, sqlite_where=text(condition), postgresql_where=text(condition))
