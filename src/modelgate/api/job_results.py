@@ -16,7 +16,7 @@ from modelgate.api.fields import number_after
 from modelgate.gateway import Gateway
 from modelgate.jobs.records import find_job
 from modelgate.jobs.render import pages_by_size
-from modelgate.jobs.results import ItemReader, ended_items, item_filter
+from modelgate.jobs.results import ItemReader, ended_items
 from modelgate.providers.base import ErrorClass
 
 router = new_router("/v1/jobs", "Jobs")
@@ -41,7 +41,7 @@ async def list_items(
 ) -> Response:
     """In manifest order, each by its last attempt."""
     reader = ItemReader(gate, await gate.db.read(find_job, caller, job_id), caller.customer_id is not None)
-    rows = await gate.db.read(reader.rows, number_after(paging), paging.probe, *item_filter(status, error_class))
+    rows = await gate.db.read(reader.rows_with, number_after(paging), paging.probe, status, error_class)
     shown = rows[: paging.limit]
 
     async def page() -> AsyncGenerator[bytes]:

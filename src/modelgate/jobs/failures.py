@@ -25,7 +25,11 @@ RETRIED_IN_JOB = frozenset({"provider", "rate_limit", "expired"})
 
 
 def status_for(failure: Failure) -> str:
-    return failure.error_class if failure.error_class in ("cancelled", "expired") else "failed"
+    return status_of_class(failure.error_class)
+
+
+def status_of_class(error_class: str) -> str:
+    return error_class if error_class in ("cancelled", "expired") else "failed"
 
 
 def is_fault(failure: Failure | None) -> bool:

@@ -12,12 +12,12 @@ from modelgate.accounts.access import Caller
 from modelgate.errors import Outage
 from modelgate.gateway import Gateway
 from modelgate.jobs.batches import OUTCOME_OF_ITEM, PAGE_ITEMS
-from modelgate.jobs.failures import OWN, standard_message
+from modelgate.jobs.failures import OWN, standard_message, status_of_class
 from modelgate.jobs.pricing import route_of
 from modelgate.jobs.records import has_output, item_id, output_folder
 from modelgate.jobs.render import PAGE_BYTES, pages_by_size
 from modelgate.jobs.result_file import ResultFile, download
-from modelgate.jobs.states import Status
+from modelgate.jobs.states import UNSETTLED, Status
 from modelgate.jobs.step import cleaned
 from modelgate.jobs.tables import batches, items, jobs, outcomes
 from modelgate.money import format_money
@@ -66,7 +66,9 @@ class ItemReader:
     job: Record
     in_customer_price: bool
 
-    def rows(self, conn: Connection, after: int, limit: int, *only: ColumnElement[bool]) -> Sequence[Record]:
+    def rows(
+        self, conn: Connection, after: int, limit: int, *only: ColumnElement[bool], last: int | None = None
+    ) -> Sequence[Record]:
         item, outcome = items.c, outcomes.c
         query = select(
             *(item.position, item.attempt, item.custom_id, item.request_hash, item.retry_of_attempt),
@@ -75,9 +77,30 @@ class ItemReader:
             outcome.customer_cost if self.in_customer_price else outcome.cost,
             *(item.reply_form, outcome.blob, outcome.start, outcome.length),
         ).outerjoin_from(items, outcomes, OUTCOME_OF_ITEM)
-        visible = (item.job == self.job.no, item.position.between(after + 1, self.job.last_position))
+        visible = (item.job == self.job.no, item.position.between(after + 1, last or self.job.last_position))
         is_last_attempt = func.coalesce(outcome.retried, 0) == 0
         return conn.execute(query.where(*visible, is_last_attempt, *only).order_by(item.position).limit(limit)).all()
+
+    def rows_with(
+        self, conn: Connection, after: int, limit: int, status: str | None, error_class: str | None
+    ) -> Sequence[Record]:
+        """Those of a status or a class of error, found without reading through a large job's other items."""
+        job, outcome = self.job, outcomes.alias("unhappy").c
+        if error_class or status in ("failed", "expired", "cancelled"):
+            has_class = outcome.error_class == error_class if error_class else outcome.error_class.is_not(None)
+            has_status = outcome.status == (status or status_of_class(error_class or ""))
+            found = select(outcome.position).where(outcome.job == job.no, has_status, has_class, outcome.retried == 0)
+            found = found.where(outcome.position > after).order_by(outcome.position).limit(limit)
+            return self.rows(conn, after, limit, items.c.position.in_(conn.scalars(found).all()))
+        if status == "completed":
+            return self.rows(conn, after, limit, outcomes.c.status == status) if job.completed else ()
+        if status != "pending" or job.submitted_at is None:
+            return self.rows(conn, after, limit)
+        span = select(func.min(batches.c.first_position), func.max(batches.c.last_position))
+        first, last = conn.execute(span.where(batches.c.job == job.no, batches.c.state.in_(UNSETTLED))).one()
+        if first is None:
+            return ()
+        return self.rows(conn, max(after, first - 1), limit, outcomes.c.status.is_(None), last=last)
 
     async def pages(self, *only: ColumnElement[bool]) -> AsyncIterator[Sequence[Record]]:
         after = 0
@@ -124,11 +147,6 @@ class ItemReader:
                 )
             )
         return found
-
-
-def item_filter(status: str | None, error_class: str | None) -> list[ColumnElement[bool]]:
-    chosen = ((func.coalesce(outcomes.c.status, "pending"), status), (outcomes.c.error_class, error_class))
-    return [column == value for column, value in chosen if value]
 
 
 async def ended_items(

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, CheckConstraint, Column, ForeignKey, Index, Integer, Table, Text, text
 
-from modelgate.store.schema import Amount, Document, Moment, Name, Serial, metadata
+from modelgate.store.schema import Amount, Document, Moment, Name, Serial, metadata, partial_index
 
 jobs = Table(
     "jobs",
@@ -127,6 +127,7 @@ outcomes = Table(
     Column("blob", Text),
     Column("start", Integer, nullable=False),
     Column("length", Integer, nullable=False),
+    partial_index("error_class IS NOT NULL", "job", "status", "position"),
     sqlite_with_rowid=False,
 )
 
