@@ -5,7 +5,7 @@ Whatever this file imports is paid for by `--help`, so commands import Rich, aio
 
 import typer
 
-from modelgate.cli import audit, demo, events, jobs, run, sandbox, scopes, serve, tenants
+from modelgate.cli import audit, demo, events, jobs, run, sandbox, scopes, serve, tenants, usage
 
 app = typer.Typer(
     help="Model Gate: an AI API gateway that holds the money first and bills each item exactly once.\n\n"
@@ -24,6 +24,7 @@ app.add_typer(jobs.app, name="jobs")
 app.add_typer(tenants.app, name="tenants")
 for noun in scopes.apps:
     app.add_typer(noun)
+app.add_typer(usage.app, name="usage")
 app.add_typer(events.app, name="events")
 
 

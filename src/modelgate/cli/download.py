@@ -8,7 +8,7 @@ from typing import BinaryIO
 import aiohttp
 import msgspec
 
-from modelgate.cli.client import Client, Interruption
+from modelgate.cli.client import Client, Interruption, Query
 from modelgate.cli.failures import Json
 from modelgate.cli.job_views import items_ended, job_path
 
@@ -77,6 +77,14 @@ async def download_usage(api: Client, job: Json, file: BinaryIO, file_format: st
             raise Interruption(CUT_SHORT)
 
     await api.call("GET", job_path(job["job_id"], "usage"), read, {"format": file_format})
+
+
+async def download_lines(api: Client, path: str, query: Query, file: BinaryIO) -> None:
+    async def read(response: aiohttp.ClientResponse) -> None:
+        async for _ in _saved_lines(response, file):
+            pass
+
+    await api.call("GET", path, read, query)
 
 
 async def _saved_lines(response: aiohttp.ClientResponse, file: BinaryIO) -> AsyncIterator[bytes]:
