@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from msgspec import Struct
-from sqlalchemy import ClauseElement, ColumnElement, Connection, Select, Subquery, insert, literal, select, true, update
+from sqlalchemy import ColumnElement, Connection, Select, insert, literal, select, update
 
 from modelgate.accounts.access import Owner, Policy
 from modelgate.accounts.tables import scopes, tenants
@@ -16,7 +16,7 @@ from modelgate.billing.tables import ledger, spend
 from modelgate.billing.terms import Terms
 from modelgate.errors import Invalid
 from modelgate.money import MAX_MONEY, Money
-from modelgate.store.rows import Insert, RowsChange
+from modelgate.store.rows import RowsChange, adding
 from modelgate.store.sql import Record
 
 # What the provider charged for and no tenant pays. Only the operator sees these entries.
@@ -25,14 +25,7 @@ LOSS = "loss"
 BalanceKind = Literal["credit", "refund", "adjustment"]
 
 
-def _add_spend(given: Subquery, insert: Insert) -> ClauseElement:
-    # SQLite needs a WHERE to tell the upsert's ON from a join's.
-    first = insert(spend).from_select(given.c.keys(), select(given).where(true()))
-    more = {"amount": spend.c.amount + first.excluded.amount}
-    return first.on_conflict_do_update(index_elements=["scope_id", "day"], set_=more)
-
-
-_ADD_SPEND = RowsChange((spend.c.scope_id, spend.c.day, spend.c.amount), _add_spend)
+_ADD_SPEND = adding(spend, ["amount"])
 _MOVE_TENANTS = RowsChange(
     (tenants.c.id, tenants.c.balance, tenants.c.held),
     lambda given, _: (

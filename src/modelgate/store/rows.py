@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 import msgspec
-from sqlalchemy import ClauseElement, Column, Connection, CursorResult, Subquery, column, exc, text
+from sqlalchemy import ClauseElement, Column, Connection, CursorResult, Subquery, Table, column, exc, select, text, true
 from sqlalchemy.dialects import postgresql, sqlite
 
 Insert = Callable[..., postgresql.Insert | sqlite.Insert]
@@ -70,3 +70,15 @@ class RowsChange(_OverRows):
                 driver.execute(sql, (given,) if dialect.positional else {"given_rows": given})
         except dialect.loaded_dbapi.Error as error:
             raise exc.DBAPIError.instance(sql, None, error, dialect.loaded_dbapi.Error) from None
+
+
+def adding(table: Table, amounts: Sequence[str]) -> RowsChange:
+    """Inserts whole rows, or adds these columns to those of the rows that exist."""
+
+    def build(given: Subquery, insert: Insert) -> ClauseElement:
+        # SQLite needs a WHERE to tell the upsert's ON from a join's.
+        first = insert(table).from_select(given.c.keys(), select(given).where(true()))
+        more = {name: table.c[name] + first.excluded[name] for name in amounts}
+        return first.on_conflict_do_update(index_elements=list(table.primary_key), set_=more)
+
+    return RowsChange(list(table.c), build)

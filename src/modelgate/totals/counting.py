@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Literal
 
 from msgspec.structs import astuple
-from sqlalchemy import Connection, Executable, Subquery, Table, select, true
+from sqlalchemy import Connection
 
 from modelgate.accounts.access import Owner
-from modelgate.store.rows import Insert, OverRows
+from modelgate.store.rows import adding
 from modelgate.totals.tables import MEASURES, daily_totals, error_totals, job_totals
 from modelgate.totals.tally import Kind, Place, Tally, scopes_of
 
@@ -20,19 +20,9 @@ NAME = re.compile(r"[\w.:/@*\[\]-]{1,128}", re.ASCII)
 INDEX = re.compile(r"\[\d+\]")
 
 
-def _adding(table: Table, measures: Sequence[str]) -> OverRows:
-    def build(given: Subquery, insert: Insert) -> Executable:
-        # SQLite needs a WHERE to tell the upsert's ON from a join's.
-        first = insert(table).from_select(given.c.keys(), select(given).where(true()))
-        more = {name: table.c[name] + first.excluded[name] for name in measures}
-        return first.on_conflict_do_update(index_elements=list(table.primary_key), set_=more)
-
-    return OverRows(list(table.c), build)
-
-
-_add_daily = _adding(daily_totals, MEASURES)
-_add_to_job = _adding(job_totals, MEASURES)
-_add_errors = _adding(error_totals, ["times"])
+_add_daily = adding(daily_totals, MEASURES)
+_add_to_job = adding(job_totals, MEASURES)
+_add_errors = adding(error_totals, ["times"])
 
 
 def count(conn: Connection, tallies: Mapping[Place, Tally], job_id: str | None = None) -> None:
