@@ -128,7 +128,7 @@ class History:
     def add_calls(self, day, owner, model, size):
         if not size:
             return
-        stamp = {**owner.columns, "day": day, "created_at": day * DAY, "prefix": new_id("req")[:-7]}
+        stamp = {**owner.columns, "day": day, "created_at": day * DAY, "prefix": new_id("req")}
         add_requests(self._conn, size, **stamp, model=model, route=model, provider=model, ended_at=day * DAY)
         add_holds(self._conn, size, **stamp)
         add_charges(self._conn, size, **stamp)

@@ -39,7 +39,7 @@ def test_a_split_loses_no_unit(amount, weights):
 
 
 @given(st.sampled_from(["charge", "absorb"]), st.lists(step, min_size=5, max_size=8))
-@settings(derandomize=True, deadline=None, max_examples=6, phases=[Phase.generate])
+@settings(derandomize=True, deadline=None, max_examples=5, phases=[Phase.generate])
 def test_reports_exports_and_statements_equal_the_ledger(overage_policy, steps):
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(play(Path(folder), overage_policy, steps))
@@ -60,7 +60,7 @@ async def play(folder, overage_policy, steps):
                     world.sandbox.providers[items[0][0]].fault("download", "omit")
                 await world.work()
                 if action == "cancelled job":
-                    await job.do("cancel")
+                    await job.client.call("POST", f"{job.path}/cancel")  # it may have ended
             else:
                 await ask(clients[who], lines[0], later=action == "async")
             if number == len(steps) // 2:

@@ -35,7 +35,11 @@ def sums(config: Config, chosen: Selection, by: Sequence[str]) -> Subquery:
         parts.append(_open_requests(config, chosen, by))
     every = union_all(*parts).subquery()
     groups = [every.c[name] for name in by]
-    return select(*groups, *(_sum(every.c[name]).label(name) for name in SUMS)).group_by(*groups).subquery()
+    summed = select(*groups, *(_sum(every.c[name]).label(name) for name in SUMS)).group_by(*groups)
+    if chosen.caller and by:
+        # A model that lost a call before another answered it has nothing but the operator's loss.
+        summed = summed.having(func.sum(every.c.submitted + every.c.billed) > 0)
+    return summed.subquery()
 
 
 def sums_of(table: FromClause, chosen: Selection, by: Sequence[str], day: str = "day") -> Query:
@@ -70,8 +74,9 @@ def _open_requests(config: Config, chosen: Selection, by: Sequence[str]) -> Quer
 def _grouped(
     by: Sequence[str], groups: Mapping[str, ColumnElement[Any]], measures: Mapping[str, ColumnElement[Any]]
 ) -> Query:
+    """What the source does not have is blank or zero, so that all sources have one shape."""
     return select(
-        *(groups.get(name, literal("")).label(name) for name in by),
+        *(groups.get(name, literal(0 if name == "charge_day" else "")).label(name) for name in by),
         *((_sum(measures[name]) if name in measures else literal(0)).label(name) for name in SUMS),
     ).group_by(*groups.values())
 
