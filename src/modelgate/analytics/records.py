@@ -51,7 +51,7 @@ class Source:
             found = conn.execute(ids.where(later)).all()
             if not found:
                 return ()
-            page = sums_of(job_totals, self.chosen, groups).where(later, tuple_(*key) <= tuple(found[-1])).subquery()
+            page = sums_of(job_totals, self.chosen, groups, later, tuple_(*key) <= tuple(found[-1])).subquery()
             query = select(page, jobs.c.no, jobs.c.status, jobs.c.delete_at).join(jobs, jobs.c.id == page.c.job_id)
             return conn.execute(query.order_by(*(page.c[name] for name in groups))).all()
 
@@ -90,12 +90,12 @@ class JobRecords(Source):
                 yield await self.gate.db.read(self._requests_of, day, by)
 
     def _days_of_requests(self, conn: Connection) -> Sequence[int]:
-        days = sums(self.gate.config, self.chosen, ("day", "kind"))
+        days = sums(self.gate.config, self.chosen, ("day", "kind")).subquery()
         return conn.scalars(select(days.c.day).distinct().where(days.c.kind != "batch").order_by(days.c.day)).all()
 
     def _requests_of(self, conn: Connection, day: int, by: Sequence[str]) -> Sequence[Record]:
         names = (*OWNER, "kind", "day", *by)
-        groups = sums(self.gate.config, replace(self.chosen, first_day=day, last_day=day), names)
+        groups = sums(self.gate.config, replace(self.chosen, first_day=day, last_day=day), names).subquery()
         no_job = (null().label(name) for name in ("job_id", "status", "delete_at"))
         query = select(groups, *no_job).where(groups.c.kind != "batch")
         return conn.execute(query.order_by(*(groups.c[name] for name in names))).all()

@@ -28,21 +28,20 @@ def usage(
     conn: Connection, config: Config, chosen: Selection, by: Sequence[str], dearest_first: bool, window: Window
 ) -> tuple[Sequence[Record], Record]:
     """Some groups, and the total of all."""
-    groups = sums(config, chosen, by)
+    groups = sums(config, chosen, by).subquery()
     order = [groups.c[name].desc() if name == "job_id" else groups.c[name].asc() for name in by]
     if dearest_first:
         order.insert(0, groups.c.settled.desc())
     rows = window.read(conn, select(groups).order_by(*order))
-    return rows, rows[0] if rows and not by else conn.execute(select(sums(config, chosen, ()))).one()
+    return rows, rows[0] if rows and not by else conn.execute(sums(config, chosen, ())).one()
 
 
 def provider_costs(conn: Connection, chosen: Selection, window: Window) -> tuple[Sequence[Record], Record]:
     """By account and the day of the charge, and their total."""
     by = ("account", "charge_day")
-    days = sums_of(daily_totals, chosen, by, "charge_day")
     had_cost = (daily_totals.c.billed > 0) | (daily_totals.c.losses > 0)
-    rows = window.read(conn, days.where(had_cost).order_by(*(daily_totals.c[name] for name in by)))
-    return rows, conn.execute(sums_of(daily_totals, chosen, (), "charge_day")).one()
+    rows = window.read(conn, sums_of(daily_totals, chosen, by, had_cost, day="charge_day").order_by(*by))
+    return rows, conn.execute(sums_of(daily_totals, chosen, (), day="charge_day")).one()
 
 
 def commonest_errors(conn: Connection, chosen: Selection, window: Window) -> Sequence[Record]:

@@ -10,7 +10,7 @@ from modelgate.inference.tables import requests
 from modelgate.inference.tallies import GONE
 from modelgate.settings import Config
 from modelgate.store.sql import total
-from modelgate.totals.tables import MEASURES, daily_totals, job_totals
+from modelgate.totals.tables import MEASURES, OWNER, daily_totals, job_totals
 
 Query = Select[*tuple[Any, ...]]
 
@@ -25,60 +25,58 @@ _open_ids = union_all(
 )
 
 
-def sums(config: Config, chosen: Selection, by: Sequence[str]) -> Subquery:
+def sums(config: Config, chosen: Selection, by: Sequence[str]) -> Query:
     """A row for each group, with the columns `by` and `SUMS`. Amounts are in the caller's own price."""
-    by_job = "job_id" in by or "job_id" in chosen.equal
-    parts = [sums_of(job_totals if by_job else daily_totals, chosen, by)]
+    is_request = daily_totals.c.kind != "batch"
+    # Where one model lost a call that another answered, a row has nothing but the operator's loss.
+    shown = [~is_request | (daily_totals.c.submitted > 0)] if chosen.caller else []
+    if "job_id" not in by and "job_id" not in chosen.equal:
+        parts = [_rows(daily_totals, chosen, by).where(*shown)]
+    else:
+        parts = [_rows(job_totals, chosen, by)]
+        if chosen.has_requests:
+            parts.append(_rows(daily_totals, chosen, by).where(is_request, *shown))
     if chosen.has_requests:
-        if by_job:
-            parts.append(sums_of(daily_totals, chosen, by).where(daily_totals.c.kind != "batch"))
         parts.append(_open_requests(config, chosen, by))
-    every = union_all(*parts).subquery()
-    groups = [every.c[name] for name in by]
-    summed = select(*groups, *(_sum(every.c[name]).label(name) for name in SUMS)).group_by(*groups)
-    if chosen.caller and by:
-        # A model that lost a call before another answered it has nothing but the operator's loss.
-        summed = summed.having(func.sum(every.c.submitted + every.c.billed) > 0)
-    return summed.subquery()
+    return _summed(union_all(*parts).subquery(), by)
 
 
-def sums_of(table: FromClause, chosen: Selection, by: Sequence[str], day: str = "day") -> Query:
+def sums_of(
+    table: FromClause, chosen: Selection, by: Sequence[str], *only: ColumnElement[bool], day: str = "day"
+) -> Query:
     """The same from one table of totals. The period is of the column `day`."""
-    measures: dict[str, ColumnElement[Any]] = {name: table.c[name] for name in UNPRICED}
-    measures |= {name: table.c[chosen.price(name)] for name in PRICED}
-    measures["resold"] = case((table.c.customer_id != "", table.c.customer_settled), else_=0)
-    groups = {name: table.c[name] for name in by if name in table.c}
-    return _grouped(by, groups, measures).where(*chosen.rows_of(table, day))
+    return _summed(_rows(table, chosen, by, day).where(*only).subquery(), by)
+
+
+def _rows(table: FromClause, chosen: Selection, by: Sequence[str], day: str = "day") -> Query:
+    columns: dict[str, ColumnElement[Any]] = dict(table.c.items())
+    columns |= {name: table.c[chosen.price(name)] for name in PRICED}
+    columns["resold"] = case((table.c.customer_id != "", table.c.customer_settled), else_=0)
+    return _shaped(columns, by).where(*chosen.rows_of(table, day))
 
 
 def _open_requests(config: Config, chosen: Selection, by: Sequence[str]) -> Query:
     row = REQUESTS.c
     kinds = {name: provider.kind for name, provider in config.providers.items()}
-    derived = {name: func.coalesce(row[name], "") for name in ("group_id", "project_id", "customer_id")}
-    provider = case(kinds, value=row.account, else_=GONE) if kinds else literal(GONE)
-    columns: dict[str, ColumnElement[Any]] = {**dict(row.items()), **derived, "provider": provider}
-    measures = {"estimated": row[chosen.price("estimated_cost")], "held": row[chosen.price("reserved")]}
-    # Labelled first, as PostgreSQL cannot group by an expression with parameters in it.
-    found = (
-        select(
-            *(columns[name].label(name) for name in by if name in columns),
-            *(value.label(name) for name, value in {**measures, "submitted": literal(1)}.items()),
-        )
-        .where(row.id.in_(_open_ids), *chosen.rows_of(REQUESTS))
-        .subquery()
-    )
-    groups = {name: found.c[name] for name in by if name in found.c}
-    return _grouped(by, groups, {name: found.c[name] for name in (*measures, "submitted")})
+    columns: dict[str, ColumnElement[Any]] = {
+        **{name: func.coalesce(row[name], "") for name in OWNER},
+        **{name: row[name] for name in ("day", "kind", "model", "account")},
+        "provider": case(kinds, value=row.account, else_=GONE) if kinds else literal(GONE),
+        "submitted": literal(1),
+        "estimated": row[chosen.price("estimated_cost")],
+        "held": row[chosen.price("reserved")],
+    }
+    return _shaped(columns, by).where(row.id.in_(_open_ids), *chosen.rows_of(REQUESTS))
 
 
-def _grouped(
-    by: Sequence[str], groups: Mapping[str, ColumnElement[Any]], measures: Mapping[str, ColumnElement[Any]]
-) -> Query:
-    """What the source does not have is blank or zero, so that all sources have one shape."""
-    return select(
-        *(groups.get(name, literal(0 if name == "charge_day" else "")).label(name) for name in by),
-        *((_sum(measures[name]) if name in measures else literal(0)).label(name) for name in SUMS),
-    ).group_by(*groups.values())
+def _shaped(columns: Mapping[str, ColumnElement[Any]], by: Sequence[str]) -> Query:
+    """What a source does not have is blank or zero, so that all sources have one shape."""
+    return select(*(columns.get(name, literal("" if name == "job_id" else 0)).label(name) for name in (*by, *SUMS)))
+
+
+def _summed(rows: Subquery, by: Sequence[str]) -> Query:
+    groups = [rows.c[name] for name in by]
+    return select(*groups, *(_sum(rows.c[name]).label(name) for name in SUMS)).group_by(*groups)
 
 
 def _sum(column: ColumnElement[Any]) -> ColumnElement[Any]:
