@@ -127,7 +127,8 @@ outcomes = Table(
     Column("blob", Text),
     Column("start", Integer, nullable=False),
     Column("length", Integer, nullable=False),
-    partial_index("error_class IS NOT NULL", "job", "status", "position"),
+    # With all that a filter reads, or SQLite prefers the primary key.
+    partial_index("error_class IS NOT NULL", "job", "status", "position", "error_class", "retried"),
     sqlite_with_rowid=False,
 )
 
