@@ -53,16 +53,21 @@ class Caller(Owner):
 
     is_owner_key: bool
 
-    def sees(self, work: FromClause) -> ColumnElement[bool]:
-        """The rows of a table of work, or of the ledger, that this key may read."""
-        in_tenant = work.c.tenant_id == self.tenant_id
+    @property
+    def sight(self) -> dict[str, str]:
+        """The ids that work must have for this key to read it."""
+        in_tenant = {"tenant_id": self.tenant_id}
         if self.is_owner_key:
             return in_tenant
         if self.customer_id:
-            return and_(in_tenant, work.c.customer_id == self.customer_id)
+            return {**in_tenant, "customer_id": self.customer_id}
         if self.project_id:
-            return and_(in_tenant, work.c.project_id == self.project_id)
-        return and_(in_tenant, work.c.key_id == self.key_id)
+            return {**in_tenant, "project_id": self.project_id}
+        return {**in_tenant, "key_id": self.key_id}
+
+    def sees(self, work: FromClause) -> ColumnElement[bool]:
+        """The rows of a table of work, or of the ledger, that this key may read."""
+        return and_(*(work.c[name] == value for name, value in self.sight.items()))
 
     def owner_of_new_work(self, conn: Connection, project_id: str | None, customer_id: str | None) -> Owner:
         """Only an owner key chooses a project or a customer; other keys carry their own."""

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, case, select
 
 from modelgate.accounts.scopes import get_scope
 from modelgate.accounts.tenants import get_tenant
-from modelgate.billing.ledger import BalanceKind
+from modelgate.billing.ledger import BalanceKind, entries_with
 from modelgate.billing.tables import ledger
 from modelgate.clock import DAY
 from modelgate.money import Money
@@ -69,13 +69,9 @@ def read_month(conn: Connection, tenant_id: str, customer_id: str | None, days: 
 
 def _entries(conn: Connection, tenant_id: str, days: range) -> tuple[Money, Sequence[Record]]:
     """What the operator had entered before the month, and its entries in it."""
-    before, within = 0, list[Record]()
-    # Kind by kind, as that is how the ledger's index finds them among millions of charges.
+    before, within, is_earlier = 0, list[Record](), ledger.c.created_at < days.start * DAY
     for kind in get_args(BalanceKind):
-        own, is_earlier = (
-            (ledger.c.tenant_id == tenant_id, ledger.c.kind == kind),
-            ledger.c.created_at < days.start * DAY,
-        )
+        own = entries_with({"tenant_id": tenant_id}, None, kind)
         before += conn.scalars(select(total(ledger.c.balance_change)).where(*own, is_earlier)).one()
         within += conn.execute(select(ledger).where(*own, ~is_earlier, ledger.c.created_at < days.stop * DAY))
     return before, sorted(within, key=lambda entry: entry.id)

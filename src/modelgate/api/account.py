@@ -11,7 +11,7 @@ from modelgate.accounts.tenants import get_tenant
 from modelgate.api.calls import new_router
 from modelgate.api.context import AnyKey, Gate, Paged, Paging
 from modelgate.api.fields import Output, Page, ShownAmount, ShownTime, number_after, page_of
-from modelgate.billing.ledger import LOSS, list_entries
+from modelgate.billing.ledger import LOSS, entries_with, list_entries
 from modelgate.billing.limits import available, spent
 from modelgate.billing.tables import ledger
 from modelgate.catalog import Route
@@ -92,10 +92,10 @@ async def list_ledger(
     kind: str | None = None,
 ) -> Page[Entry]:
     """Oldest first."""
-    visible = [caller.sees(ledger), ledger.c.kind != LOSS]
-    if request_id:
-        visible.append(ledger.c.work_id == request_id)
-    return await ledger_page(gate, visible, paging, job_id, kind, in_customer_price=caller.customer_id is not None)
+    if job_id and request_id:
+        return Page(data=[], next=None)
+    visible = [*entries_with(caller.sight, job_id or request_id, kind), ledger.c.kind != LOSS]
+    return await ledger_page(gate, visible, paging, in_customer_price=caller.customer_id is not None)
 
 
 @router.get("/models")
@@ -117,15 +117,9 @@ async def get_model(gate: Gate, caller: AnyKey, model_id: str) -> Model:
 
 
 async def ledger_page(
-    gate: Gateway,
-    visible: list[ColumnElement[bool]],
-    paging: Paging,
-    job_id: str | None,
-    kind: str | None,
-    in_customer_price: bool = False,
+    gate: Gateway, visible: list[ColumnElement[bool]], paging: Paging, in_customer_price: bool = False
 ) -> Page[Entry]:
-    chosen = [column == value for column, value in ((ledger.c.work_id, job_id), (ledger.c.kind, kind)) if value]
-    rows = await gate.db.read(list_entries, visible + chosen, number_after(paging), paging.probe)
+    rows = await gate.db.read(list_entries, visible, number_after(paging), paging.probe)
     return page_of(rows, paging, lambda row: entry_view(row, in_customer_price))
 
 

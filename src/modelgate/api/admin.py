@@ -26,9 +26,8 @@ from modelgate.api.fields import (
 )
 from modelgate.api.scopes import IssuedKey, issued_key
 from modelgate.audit import audit_and_alert
-from modelgate.billing.ledger import BalanceKind, change_balance
+from modelgate.billing.ledger import BalanceKind, change_balance, entries_with
 from modelgate.billing.limits import available
-from modelgate.billing.tables import ledger
 from modelgate.jobs.holds import wake_held_back
 from modelgate.store.sql import Record
 
@@ -171,7 +170,7 @@ async def list_tenant_ledger(
 ) -> Page[Entry]:
     """As the tenant's own ledger, with the operator's losses too."""
     await gate.db.read(tenants.get_tenant, tenant_id)
-    return await ledger_page(gate, [ledger.c.tenant_id == tenant_id], paging, job_id, kind)
+    return await ledger_page(gate, entries_with({"tenant_id": tenant_id}, job_id, kind), paging)
 
 
 @router.get("/audit")

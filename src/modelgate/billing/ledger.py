@@ -1,18 +1,18 @@
 """Moving money. A move, and the entries that explain it, go in one transaction under the tenant's lock."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Connection, Select, insert, literal, select, update
+from sqlalchemy import ColumnElement, Connection, Select, func, insert, literal, literal_column, select, update
 
 from modelgate.accounts.access import Owner, Policy
 from modelgate.accounts.tables import scopes, tenants
 from modelgate.accounts.tenants import get_tenant
 from modelgate.billing.limits import Limit, in_customer_price, limits_of, load_limits
-from modelgate.billing.tables import ledger, spend
+from modelgate.billing.tables import COMMON_KINDS, IS_RARE, ledger, spend
 from modelgate.billing.terms import Terms
 from modelgate.errors import Invalid
 from modelgate.money import MAX_MONEY, Money
@@ -187,6 +187,25 @@ def change_balance(
     amounts = {"amount": amount, "customer_amount": amount, "balance_change": amount, "held_change": 0}
     entry = {**amounts, "tenant_id": tenant_id, "kind": kind, "reference": reference, "created_at": now}
     return conn.execute(insert(ledger).values(entry).returning(ledger)).one()
+
+
+def entries_with(owner: Mapping[str, str], work_id: str | None, kind: str | None) -> list[ColumnElement[bool]]:
+    """The conditions for a tenant's entries, or a scope's. Only those of the narrowest index can use one.
+
+    SQLite keeps no statistics, and would as soon read through all of the tenant's entries.
+    """
+    equal = {name: value for name, value in {**owner, "work_id": work_id, "kind": kind}.items() if value}
+    if work_id:
+        index = {"work_id"}
+    elif kind and kind not in COMMON_KINDS:
+        index = {"tenant_id", "kind"}
+    else:
+        index = owner.keys() - {"tenant_id"} or {"tenant_id"}
+    conditions = [
+        (ledger.c[name] if name in index else func.coalesce(ledger.c[name], "")) == value
+        for name, value in equal.items()
+    ]
+    return [*conditions, literal_column(IS_RARE)] if "kind" in index else conditions
 
 
 def list_entries(conn: Connection, conditions: list[ColumnElement[bool]], after: int, limit: int) -> list[Record]:
