@@ -47,14 +47,23 @@ def pages(owner, keys, idle, big_job):
     for path in (
         *(f"usage?group_by={group}" for group in GROUPS),
         *("usage?group_by=job&order=cost", "usage?group_by=day&limit=1000", "usage/errors", f"statements/{month}"),
-        *("jobs", "jobs?status=running", "ledger", "ledger?kind=refund", f"ledger?job_id={big_job}"),
+        *(
+            "jobs",
+            "jobs?status=running",
+            "ledger",
+            "ledger?kind=refund",
+            "ledger?kind=batch.reconciled",
+            f"ledger?job_id={big_job}",
+        ),
         *(f"jobs/{big_job}/items?status={status}" for status in ("completed", "failed", "pending", "expired")),
         *(f"jobs/{big_job}/items", f"jobs/{big_job}/items?error_class=safety"),
     ):
         yield "owner", owner, path
     for path in "usage?group_by=model,day", f"statements/{month}", "jobs", "ledger":
         yield "customer", customer, path
-    yield "key", key, "ledger"
+    yield "owner", owner, "ledger?kind=batch.item.settled"
+    for path in "ledger", "ledger?kind=credit", f"ledger?job_id={big_job}":
+        yield "key", key, path
     for name, made in idle.items():
         yield f"idle {name}", made["api_key"], "ledger"
         yield f"idle {name}", made["api_key"], "jobs"

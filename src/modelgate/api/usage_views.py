@@ -7,9 +7,9 @@ from pydantic import Field
 
 from modelgate.analytics.selection import Selection
 from modelgate.api.fields import Output, Page, ShownAmount
-from modelgate.api.job_views import Counts
 from modelgate.clock import iso_day
 from modelgate.jobs.states import pending
+from modelgate.jobs.views import Counts
 from modelgate.store.sql import Record
 from modelgate.totals.counting import Stage
 

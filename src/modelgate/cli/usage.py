@@ -3,13 +3,13 @@
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
-from urllib.parse import quote
 
 import typer
 
 from modelgate.cli.connect import with_gateway
 from modelgate.cli.failures import Json
 from modelgate.cli.jobs import OutputFile
+from modelgate.cli.managing import path_of
 from modelgate.cli.options import AsJson, ConfigFile, Data
 from modelgate.cli.terminal import say, show_json, show_table
 
@@ -163,8 +163,8 @@ def statement(
 
     Example: modelgate usage statement 2027-01 --csv > january.csv
     """
-    root = f"/v1/admin/tenants/{quote(tenant, safe='')}" if tenant else "/v1"
-    path, query = f"{root}/statements/{quote(month, safe='')}", {"customer_id": customer}
+    root = path_of("/v1/admin/tenants", tenant) if tenant else "/v1"
+    path, query = path_of(f"{root}/statements", month), {"customer_id": customer}
 
     async def action(api: "Client") -> None:
         if as_csv:
