@@ -66,9 +66,10 @@ class ItemReader:
     job: Record
     in_customer_price: bool
 
-    def rows(
-        self, conn: Connection, after: int, limit: int, *only: ColumnElement[bool], last: int | None = None
-    ) -> Sequence[Record]:
+    def rows(self, conn: Connection, after: int, limit: int, *only: ColumnElement[bool]) -> Sequence[Record]:
+        return self._read(conn, limit, items.c.position.between(after + 1, self.job.last_position), *only)
+
+    def _read(self, conn: Connection, limit: int, *only: ColumnElement[bool]) -> Sequence[Record]:
         item, outcome = items.c, outcomes.c
         query = select(
             *(item.position, item.attempt, item.custom_id, item.request_hash, item.retry_of_attempt),
@@ -77,9 +78,9 @@ class ItemReader:
             outcome.customer_cost if self.in_customer_price else outcome.cost,
             *(item.reply_form, outcome.blob, outcome.start, outcome.length),
         ).outerjoin_from(items, outcomes, OUTCOME_OF_ITEM)
-        visible = (item.job == self.job.no, item.position.between(after + 1, last or self.job.last_position))
         is_last_attempt = func.coalesce(outcome.retried, 0) == 0
-        return conn.execute(query.where(*visible, is_last_attempt, *only).order_by(item.position).limit(limit)).all()
+        query = query.where(item.job == self.job.no, is_last_attempt, *only)
+        return conn.execute(query.order_by(item.position).limit(limit)).all()
 
     def rows_with(
         self, conn: Connection, after: int, limit: int, status: str | None, error_class: str | None
@@ -91,7 +92,8 @@ class ItemReader:
             has_status = outcome.status == (status or status_of_class(error_class or ""))
             found = select(outcome.position).where(outcome.job == job.no, has_status, has_class, outcome.retried == 0)
             found = found.where(outcome.position > after).order_by(outcome.position).limit(limit)
-            return self.rows(conn, after, limit, items.c.position.in_(conn.scalars(found).all()))
+            positions = conn.scalars(found).all()
+            return self._read(conn, limit, items.c.position.in_(positions)) if positions else ()
         if status == "completed":
             return self.rows(conn, after, limit, outcomes.c.status == status) if job.completed else ()
         if status != "pending" or job.submitted_at is None:
@@ -100,7 +102,9 @@ class ItemReader:
         first, last = conn.execute(span.where(batches.c.job == job.no, batches.c.state.in_(UNSETTLED))).one()
         if first is None:
             return ()
-        return self.rows(conn, max(after, first - 1), limit, outcomes.c.status.is_(None), last=last)
+        return self._read(
+            conn, limit, items.c.position.between(max(after + 1, first), last), outcomes.c.status.is_(None)
+        )
 
     async def pages(self, *only: ColumnElement[bool]) -> AsyncIterator[Sequence[Record]]:
         after = 0
