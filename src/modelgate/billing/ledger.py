@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Connection, Select, func, insert, literal, literal_column, select, update
+from sqlalchemy import ColumnElement, Connection, Select, func, insert, literal, select, update
 
 from modelgate.accounts.access import Owner, Policy
 from modelgate.accounts.tables import scopes, tenants
 from modelgate.accounts.tenants import get_tenant
 from modelgate.billing.limits import Limit, in_customer_price, limits_of, load_limits
-from modelgate.billing.tables import COMMON_KINDS, IS_RARE, ledger, spend
+from modelgate.billing.tables import ledger, spend
 from modelgate.billing.terms import Terms
 from modelgate.errors import Invalid
 from modelgate.money import MAX_MONEY, Money
@@ -197,15 +197,14 @@ def entries_with(owner: Mapping[str, str], work_id: str | None, kind: str | None
     equal = {name: value for name, value in {**owner, "work_id": work_id, "kind": kind}.items() if value}
     if work_id:
         index = {"work_id"}
-    elif kind and kind not in COMMON_KINDS:
+    elif kind:
         index = {"tenant_id", "kind"}
     else:
         index = owner.keys() - {"tenant_id"} or {"tenant_id"}
-    conditions = [
+    return [
         (ledger.c[name] if name in index else func.coalesce(ledger.c[name], "")) == value
         for name, value in equal.items()
     ]
-    return [*conditions, literal_column(IS_RARE)] if "kind" in index else conditions
 
 
 def list_entries(conn: Connection, conditions: list[ColumnElement[bool]], after: int, limit: int) -> list[Record]:

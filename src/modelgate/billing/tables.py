@@ -2,10 +2,6 @@ from sqlalchemy import BigInteger, Column, ForeignKey, Index, Integer, Table, Te
 
 from modelgate.store.schema import Amount, Moment, Name, Serial, metadata, partial_index
 
-# Nearly all entries are of these kinds. Only the others are indexed by kind, which so costs an item nothing.
-COMMON_KINDS = ("batch.item.settled", "request.reserved", "request.settled")
-IS_RARE = f"kind NOT IN {COMMON_KINDS}"
-
 # Append-only: a trigger refuses updates and deletes.
 ledger = Table(
     "ledger",
@@ -31,7 +27,7 @@ ledger = Table(
     Index(None, "work_id", "id"),
     # So that a key, a project or a customer does not read through all of its tenant's entries to find its own.
     *(partial_index(f"{name} IS NOT NULL", name, "id") for name in ("key_id", "project_id", "customer_id")),
-    partial_index(IS_RARE, "tenant_id", "kind", "id"),
+    Index(None, "tenant_id", "kind", "id"),
 )
 
 # What each scope spent, by UTC day, so that any calendar period is a short sum.

@@ -327,13 +327,7 @@ def upgrade() -> None:
         postgresql_where=sa.text("project_id IS NOT NULL"),
     )
     op.create_index("ledger_by_tenant_id_id", "ledger", ["tenant_id", "id"])
-    op.create_index(
-        "ledger_by_tenant_id_kind_id",
-        "ledger",
-        ["tenant_id", "kind", "id"],
-        sqlite_where=sa.text("kind NOT IN ('batch.item.settled', 'request.reserved', 'request.settled')"),
-        postgresql_where=sa.text("kind NOT IN ('batch.item.settled', 'request.reserved', 'request.settled')"),
-    )
+    op.create_index("ledger_by_tenant_id_kind_id", "ledger", ["tenant_id", "kind", "id"])
     op.create_index("ledger_by_work_id_id", "ledger", ["work_id", "id"])
     op.create_table(
         "outcomes",
