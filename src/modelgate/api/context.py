@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 from modelgate.accounts.access import Caller
 from modelgate.accounts.keys import authenticate
 from modelgate.api.calls import Call
+from modelgate.api.sessions import COOKIE, read_session
 from modelgate.errors import Conflict, Forbidden, Refusal, Unauthorized
 from modelgate.gateway import Gateway
 from modelgate.store.receipts import find_receipt, keep_receipt, receipt_key
@@ -33,6 +34,8 @@ async def _secret(
     request: Request, bearer: Annotated[HTTPAuthorizationCredentials | None, Security(HTTPBearer(auto_error=False))]
 ) -> str:
     secret = bearer.credentials if bearer else request.headers.get("x-api-key") or request.headers.get("x-goog-api-key")
+    if not secret and COOKIE in request.cookies:
+        return (await read_session(request.app.state.gate, request)).secret
     if not secret:
         raise Unauthorized("missing_api_key", "Send a key in Authorization: Bearer, x-api-key or x-goog-api-key.")
     return secret
@@ -61,8 +64,12 @@ async def _owner(caller: AnyKey) -> Caller:
 OwnerKey = Annotated[Caller, Depends(_owner)]
 
 
+def is_admin_token(gate: Gateway, secret: str) -> bool:
+    return hmac.compare_digest(secret.encode(), gate.admin_token.encode())
+
+
 async def require_operator(request: Request, gate: Gate, secret: Secret) -> None:
-    if not hmac.compare_digest(secret.encode(), gate.admin_token.encode()):
+    if not is_admin_token(gate, secret):
         await gate.db.read(authenticate, secret)
         raise Forbidden("admin_token_required", "Only the operator's admin token may do this.")
     request.state.caller_id = "operator"
