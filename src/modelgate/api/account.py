@@ -1,5 +1,6 @@
 """What a key can know of its money and its models."""
 
+from fractions import Fraction
 from typing import Literal
 
 from pydantic import Field
@@ -146,6 +147,10 @@ def _account(conn: Connection, caller: Caller, now: float) -> Account:
 
 def _model(gate: Gateway, policy: Policy, name: str, route: Route) -> Model:
     markup = markup_factor(policy.tenant.markup_percent) * markup_factor(policy.customer_markup_percent)
+    return model_view(gate, name, route, markup)
+
+
+def model_view(gate: Gateway, name: str, route: Route, markup: Fraction) -> Model:
     profile = route.profile
     return Model(
         id=name,

@@ -1,5 +1,6 @@
 """The operator's routes for tenants, their money, and the books."""
 
+from fractions import Fraction
 from typing import Annotated, Any, Literal
 
 from fastapi import Depends
@@ -9,7 +10,7 @@ from sqlalchemy import Connection
 from modelgate.accounts import tenants
 from modelgate.accounts.keys import issue_key
 from modelgate.alerts import latest_alerts
-from modelgate.api.account import Entry, entry_view, ledger_page
+from modelgate.api.account import Entry, Model, entry_view, ledger_page, model_view
 from modelgate.api.calls import new_router
 from modelgate.api.context import Gate, Idempotency, Once, Paged, require_operator
 from modelgate.api.fields import (
@@ -87,6 +88,15 @@ class Payment(Adjustment):
 
 class BalanceEntry(Entry):
     balance: ShownAmount = Field(description="The tenant's, after this entry.")
+
+
+class OfferedModel(Model):
+    """At the provider's prices, before any markup."""
+
+    provider: str
+    provider_model: str
+    price_source: str
+    batch_price_source: str
 
 
 class Audit(Output):
@@ -171,6 +181,26 @@ async def list_tenant_ledger(
     """As the tenant's own ledger, with the operator's losses too."""
     await gate.db.read(tenants.get_tenant, tenant_id)
     return await ledger_page(gate, entries_with({"tenant_id": tenant_id}, job_id, kind), paging)
+
+
+@router.get("/models")
+async def list_offered_models(gate: Gate) -> Page[OfferedModel]:
+    """Every model that has a price."""
+
+    def offered() -> list[OfferedModel]:
+        routes = filter(None, (gate.catalog.route(name, gate.clock()) for name in gate.catalog.names()))
+        return [
+            OfferedModel(
+                **dict(model_view(gate, route.name, route, Fraction(1))),
+                provider=route.provider,
+                provider_model=route.model,
+                price_source=route.price.live.source,
+                batch_price_source=route.price.batch.source,
+            )
+            for route in routes
+        ]
+
+    return Page(data=await gate.off_loop(offered), next=None)
 
 
 @router.get("/audit")
