@@ -1,0 +1,1 @@
+"""The web console: static pages that call the same API as every other client."""

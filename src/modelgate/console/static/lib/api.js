@@ -1,0 +1,68 @@
+// The gateway's API, called with the session cookie.
+
+const OWN_PAGE = { "X-Model-Gate-Console": "1" };
+const UNREACHABLE = "The gateway cannot be reached. Check your connection and try again.";
+
+class Refusal extends Error {
+  constructor(status, body) {
+    super(body?.message ?? (status ? `The gateway answered HTTP ${status}.` : UNREACHABLE));
+    Object.assign(this, { status, code: body?.error, field: body?.field, problems: body?.problems ?? [] });
+    if (status === 401) dispatchEvent(new Event("unauthorized"));
+  }
+}
+
+/** path`/v1/jobs/${id}` keeps each value inside its own segment. */
+export const path = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
+
+export function withQuery(address, query = {}) {
+  const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value || value === 0));
+  return given.size ? `${address}${address.includes("?") ? "&" : "?"}${given}` : address;
+}
+
+/** `once` is an Idempotency-Key. */
+export async function send(method, address, body, once) {
+  const headers = { ...OWN_PAGE, "Content-Type": "application/json", ...(once && { "Idempotency-Key": once }) };
+  const response = await fetch(address, { method, headers, body: JSON.stringify(body), cache: "no-store" }).catch(
+    () => {
+      throw new Refusal(0);
+    },
+  );
+  if (response.status === 204) return null;
+  const reply = await response.json().catch(() => null);
+  if (!response.ok || !reply) throw new Refusal(response.status, reply);
+  return reply;
+}
+
+export const get = (address, query) => send("GET", withQuery(address, query));
+export const post = (address, body, once) => send("POST", address, body, once);
+
+/** Every page of a list as one, with a report's `total` and `names`. */
+export async function getWhole(address, query) {
+  const whole = { data: [], names: {} };
+  let page;
+  do {
+    page = await get(address, { ...query, after: page?.next, limit: 1000 });
+    whole.data.push(...page.data);
+    whole.total = page.total;
+    Object.assign(whole.names, page.names);
+  } while (page.next);
+  return whole;
+}
+
+export const getAll = async (address, query) => (await getWhole(address, query)).data;
+
+/** The browser streams the file from disk. Only XMLHttpRequest tells how far it has come. */
+export function upload(address, file, type, onProgress) {
+  return new Promise((resolve, reject) => {
+    const request = new XMLHttpRequest();
+    request.open("POST", address);
+    request.responseType = "json";
+    Object.entries({ ...OWN_PAGE, "Content-Type": type }).forEach((header) => request.setRequestHeader(...header));
+    request.upload.onprogress = (event) => onProgress(event.loaded / event.total);
+    request.onloadend = () =>
+      request.status === 200 ? resolve(request.response) : reject(new Refusal(request.status, request.response));
+    request.send(file);
+  });
+}
+
+export const newOnce = () => crypto.getRandomValues(new Uint32Array(4)).join("-");

@@ -1,0 +1,58 @@
+// Periods and spend charts. Days are UTC days.
+
+import { dayChart } from "../../lib/charts.js";
+import { h } from "../../lib/dom.js";
+import { linkWith, setQuery } from "../../lib/navigation.js";
+import { actions, muted, tabs } from "../../lib/parts.js";
+
+const DAY_MILLISECONDS = 86_400_000;
+const LONGEST_CHART_DAYS = 366;
+
+const dayOf = (moment) => new Date(moment).toISOString().slice(0, 10);
+export const today = () => dayOf(Date.now());
+export const lastDays = (days) => ({ from: dayOf(Date.now() - (days - 1) * DAY_MILLISECONDS), to: today() });
+export const periodOf = ({ from, to }) => ({ from: from ?? lastDays(30).from, to: to ?? today() });
+export const usageAddress = (viewer) => (viewer.role === "operator" ? "/v1/admin/usage" : "/v1/usage");
+
+export function periodPicker(period) {
+  const presets = {
+    "7 days": lastDays(7),
+    "30 days": lastDays(30),
+    "90 days": lastDays(90),
+    "This month": { from: `${today().slice(0, 8)}01`, to: today() },
+  };
+  // A date that is being typed passes through years such as 0002, so it applies once it is whole.
+  const date = (name, label) =>
+    h("input", {
+      type: "date",
+      name,
+      value: period[name],
+      min: "2000-01-01",
+      required: true,
+      "aria-label": label,
+      onchange: ({ target }) => target.validity.valid && setQuery({ ...period, [name]: target.value }),
+    });
+  return actions(
+    tabs(
+      "Period",
+      Object.entries(presets).map(([label, { from, to }]) => [
+        label,
+        linkWith({ from, to }),
+        from === period.from && to === period.to,
+      ]),
+    ),
+    actions(date("from", "From"), muted("to"), date("to", "To")),
+  );
+}
+
+/** `points` are `[series, day, amount]`, and `labels` maps each series to its label, the largest first. */
+export function spendChart(title, { from, to }, points, labels) {
+  const length = Math.min((new Date(to) - new Date(from)) / DAY_MILLISECONDS + 1, LONGEST_CHART_DAYS);
+  const days = Array.from({ length }, (_, place) => dayOf(new Date(to) - (length - 1 - place) * DAY_MILLISECONDS));
+  const series = new Map([...labels].map(([id, label]) => [id, { label, amounts: new Map() }]));
+  for (const [id, day, amount] of points) series.get(id)?.amounts.set(day, amount);
+  return [
+    dayChart(title, days, [...series.values()]),
+    days[0] !== from && muted(`The chart shows the last ${length} days.`),
+  ];
+}
