@@ -20,6 +20,7 @@ from modelgate.audit import AUDIT_TASK, audit_daily
 from modelgate.callbacks.courier import delivering
 from modelgate.callbacks.retention import SWEEP_TASK, sweep_events
 from modelgate.callbacks.thresholds import THRESHOLD_TASK, check_thresholds
+from modelgate.console.routes import add_console
 from modelgate.files.retention import lapse
 from modelgate.files.uploads import FILE_TASK
 from modelgate.gateway import Gateway
@@ -59,6 +60,8 @@ async def serving(gate: Gateway, role: Role = "all", host: str = "127.0.0.1", po
     worker, shutdown_seconds = make_worker(gate), gate.config.workers.shutdown_seconds
     desk = Desk(gate)
     app = make_app(gate, worker, serves_api=role != "worker")
+    if role != "worker":
+        add_console(app)
     options = uvicorn.Config(
         app if role == "worker" else LiveFront(app, desk),
         http="httptools",
