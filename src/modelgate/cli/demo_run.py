@@ -12,6 +12,7 @@ from pathlib import Path
 
 from modelgate.cli.audit import show_audit
 from modelgate.cli.client import Client, open_client
+from modelgate.cli.demo_work import SLOW_BATCH_ITEMS, DemoClock, simulate_past, simulating_present
 from modelgate.cli.download import download_results
 from modelgate.cli.failures import Failure, Json
 from modelgate.cli.job_views import bill_rows, job_path, show_quote
@@ -45,31 +46,39 @@ async def run_demo(keep: bool) -> None:
         "no real key is used, and nothing is spent.",
     )
     configure_logs(logging.ERROR)
+    clock = DemoClock()
     with tempfile.TemporaryDirectory(prefix="modelgate-demo-") as folder:
         async with (
-            Sandbox() as box,
+            Sandbox(clock=clock) as box,
             # Built without reading the MODELGATE_* variables, which may name the user's own database.
-            open_gateway(_config(box), Environment.model_construct(), Path(folder)) as gate,
-            serving(gate) as url,
-            open_client(url, gate.admin_token) as operator,
+            open_gateway(_config(box), Environment.model_construct(), Path(folder), clock) as gate,
         ):
-            key = await _prepaid_tenant(operator)
-            async with open_client(url, key) as tenant, asyncio.timeout(PATIENCE_SECONDS):
-                await _run_job(tenant, operator)
             if keep:
-                await _stay_up({"URL": url, "API_KEY": key, "ADMIN_TOKEN": gate.admin_token})
-            else:
-                show("", "For real answers, set a provider's key and run: modelgate run FILE")
+                show("", "Simulating a month of work for the console...")
+                keys = await simulate_past(gate, box, clock)
+            async with serving(gate) as url, open_client(url, gate.admin_token) as operator:
+                async with (
+                    open_client(url, await _prepaid_tenant(operator)) as tenant,
+                    asyncio.timeout(PATIENCE_SECONDS),
+                ):
+                    await _run_job(tenant, operator)
+                if keep:
+                    async with simulating_present(url, box, keys):
+                        await _stay_up(url, keys, gate.admin_token)
+                else:
+                    show("", "For real answers, set a provider's key and run: modelgate run FILE")
 
 
 def _config(box: Sandbox) -> Config:
     """Every kind is given its address and a key variable of its own, so that none falls back on the user's."""
-    providers = {}
+    providers: dict[str, Json] = {}
     for kind, provider in box.providers.items():
         variable = f"SANDBOX_{kind.upper()}_KEY"
         os.environ[variable] = provider.api_key
         providers[kind] = {"kind": kind, "base_url": provider.base_url, "api_key_env": variable}
-    return Config.model_validate({"providers": providers, "jobs": {"poll_min_seconds": 0.1}})
+    providers["gemini"]["max_batch_items"] = SLOW_BATCH_ITEMS
+    jobs = {"poll_min_seconds": 0.1, "poll_max_seconds": 3}
+    return Config.model_validate({"providers": providers, "jobs": jobs, "callbacks": {"allow_hosts": ["127.0.0.1"]}})
 
 
 async def _prepaid_tenant(operator: Client) -> str:
@@ -129,9 +138,12 @@ def _answer(result: Json) -> str:
     return str(result["response"]["choices"][0]["message"]["content"])
 
 
-async def _stay_up(variables: dict[str, str]) -> None:
+async def _stay_up(url: str, keys: dict[str, str], admin_token: str) -> None:
     stop = asyncio.Event()
     on_stop(stop.set)
+    variables = {"URL": url, "API_KEY": keys["owner"], "ADMIN_TOKEN": admin_token}
+    show("", f"The console is at {url}/console. Sign in with the key or the admin token below,")
+    show(f"or as a partner's customer with {keys['contoso-app']}")
     show("", "The gateway stays up until Ctrl-C, which deletes its data. In another shell:")
     show(*(f"export MODELGATE_{name}={value}" for name, value in variables.items()), "modelgate jobs list")
     await stop.wait()

@@ -52,10 +52,11 @@ def test_the_demo_leaves_the_users_keys_and_data_alone_and_can_stay_up(local, op
     local.env |= {**theirs, "TMPDIR": str(local.folder / "tmp")}
     demo = local.start("demo", "--keep")
     shown = read_until(demo.stdout, "MODELGATE_ADMIN_TOKEN")
-    assert all(text in shown for text in ("simulated", "Quote for 6 items", "6 completed", "Audit ok"))
+    assert all(text in shown for text in ("simulated", "Quote for 6 items", "6 completed", "Audit ok", "/console"))
 
     local.env |= variables_in(shown)
-    assert [job["status"] for job in local.json("jobs", "list")["data"]] == ["completed"]
+    newest, *earlier = (job["status"] for job in local.json("jobs", "list")["data"])
+    assert newest in ("queued", "running") and set(earlier) == {"completed", "completed_with_errors"}
     demo.send_signal(signal.SIGINT)
     finish(demo)
 
