@@ -1,0 +1,1 @@
+"""Tables: reading them, making a request of each row, and writing the answers back. Plain files in, plain files out."""

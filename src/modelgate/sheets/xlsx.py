@@ -1,0 +1,51 @@
+"""The table on one sheet of an xlsx workbook."""
+
+from collections.abc import Collection, Iterator
+from typing import BinaryIO
+
+from modelgate.sheets.grid import Header, extent, find_header, head_of
+from modelgate.sheets.plan import BadTable
+from modelgate.sheets.table import Page, Table, in_pages, page_of
+from modelgate.sheets.workbook import SheetRow, Workbook
+
+
+class XlsxTable(Table):
+    def __init__(self, file: BinaryIO, sheet: str | None, wanted: Collection[str]) -> None:
+        self.book = Workbook(file)
+        headers = {name: header for name in self._candidates(sheet) if (header := self._header_of(name, wanted))}
+        if not headers:
+            raise BadTable("The table is empty.")
+        self.sheet = max(headers, key=lambda name: headers[name].matches)
+        self._header = headers[self.sheet]
+        super().__init__(self._header.names, self._header.notes)
+        if len(headers) > 1:
+            self.notes.append(f"Of the sheets {', '.join(map(repr, headers))}, {self.sheet!r} is read.")
+
+    def close(self) -> None:
+        self.book.close()
+
+    def header_row(self) -> SheetRow:
+        return next(row for row in self.book.rows(self.sheet, len(self.header)) if row.number == self._header.row)
+
+    def pages(self) -> Iterator[Page]:
+        header, width = self._header, len(self.header)
+        rows = (row for row in self.book.rows(self.sheet, width) if row.number > header.row and extent(row.cells))
+        for page in in_pages(rows, lambda row: width + sum([len(cell) for cell in row.cells if type(cell) is str])):
+            cells = [row.cells if len(row.cells) == width else header.fit(row.number, row.cells, None) for row in page]
+            yield page_of([row.number for row in page], cells, page)
+
+    def _candidates(self, sheet: str | None) -> list[str]:
+        if sheet is None:
+            return [name for name in self.book.sheets if name not in self.book.hidden]
+        if named := [name for name in self.book.sheets if name.casefold() == sheet.casefold()]:
+            return named
+        raise BadTable(
+            f"There is no sheet {sheet!r}. The sheets are {', '.join(map(repr, self.book.sheets))}.", "sheet"
+        )
+
+    def _header_of(self, sheet: str, wanted: Collection[str]) -> Header | None:
+        head = head_of((row.number, row.cells) for row in self.book.rows(sheet))
+        # A sheet stores no empty cells, so a header whose last names are empty would look short.
+        width = max((len(cells) for _, cells in head), default=0)
+        padded = [(number, cells + [None] * (width - len(cells))) for number, cells in head]
+        return find_header(padded, wanted) if head else None
