@@ -20,7 +20,7 @@ class ManifestFile:
         try:
             self._version = self._version_now()
             if not path.is_file():
-                raise Failure(f"{path} is not a regular file. Save the manifest to one, so that a job can be rejoined.")
+                raise Failure(f"{path} is not a regular file. Save it to one, so that a job can be rejoined.")
             self.endpoint = self._guess_endpoint()
         except OSError as error:
             raise Failure(f"Cannot read {path}: {error.strerror}.") from None

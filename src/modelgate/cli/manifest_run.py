@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import BinaryIO
 
 from modelgate.cli.client import Client
 from modelgate.cli.download import Tally, download_results
@@ -114,12 +115,15 @@ class ManifestRun:
         return await watch(self.api, job)
 
     async def _write_results(self, jobs: list[Json]) -> Tally:
+        with self.output.writing() as file:
+            return await self._download(jobs, file)
+
+    async def _download(self, jobs: list[Json], file: BinaryIO) -> Tally:
         if any(job["content_erased"] for job in jobs):
             raise self._answers_gone(f"The content of job {jobs[0]['job_id']} has been erased")
-        with self.output.writing() as file:
-            tally = await download_results(self.api, jobs[0], file, include_retries=True)
-            if tally.answers_gone:
-                raise self._answers_gone(f"Job {jobs[0]['job_id']} no longer has {tally.answers_gone:,} of its answers")
+        tally = await download_results(self.api, jobs[0], file, include_retries=True)
+        if tally.answers_gone:
+            raise self._answers_gone(f"Job {jobs[0]['job_id']} no longer has {tally.answers_gone:,} of its answers")
         return tally
 
     def _answers_gone(self, why: str) -> Failure:

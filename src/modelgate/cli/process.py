@@ -9,6 +9,7 @@ import typer
 
 from modelgate.cli.failures import Failure
 from modelgate.cli.terminal import say
+from modelgate.errors import Refusal
 
 FAILED = 1
 INCOMPLETE = 3
@@ -34,7 +35,7 @@ def execute(command: Callable[[], Awaitable[int | None]]) -> None:
         # The reader has gone, as `head` does. Python would complain of it again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except Exception as error:
-        first, *rest = error.args if isinstance(error, Failure) else (f"{type(error).__name__}: {error}",)
+        first, *rest = error.args if isinstance(error, Failure | Refusal) else (f"{type(error).__name__}: {error}",)
         say(f"Error: {first}", *rest, *getattr(error, "__notes__", ()))
     raise typer.Exit(status or 0)
 
