@@ -124,6 +124,9 @@ class JobSettings(Section):
     max_bytes: PositiveInt = 20_000_000_000
     max_line_bytes: PositiveInt = 32_000_000
     max_json_bytes: PositiveInt = 64_000_000
+    max_table_bytes: PositiveInt = 500_000_000
+    table_cpu_seconds: Seconds = 10
+    table_memory_bytes: PositiveInt = 1_000_000_000
 
 
 class LiveSettings(Section):

@@ -38,6 +38,10 @@ def has_output(job: Record) -> bool:
     return not job.is_erased and job.storage == "full"
 
 
+def has_table(job: Record) -> bool:
+    return job.table_file is not None and has_output(job)
+
+
 def item_id(job_id: str, position: int, attempt: int) -> str:
     return f"item_{job_id[4:]}_{position}_{attempt}"
 

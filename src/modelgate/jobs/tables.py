@@ -27,6 +27,7 @@ jobs = Table(
     Column("last_position", BigInteger, nullable=False, default=0),
     Column("manifest_bytes", BigInteger, nullable=False, default=0),
     Column("appending", Text),
+    Column("table_file", Document),  # if its items were made from an uploaded table: where that is stored
     # Counts, by each item's last attempt.
     Column("submitted", Integer, nullable=False, default=0),
     Column("completed", Integer, nullable=False, default=0),

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from modelgate.accounts.access import Caller
 from modelgate.jobs.pricing import terms_of
-from modelgate.jobs.records import has_input, has_output, waiting_reasons
+from modelgate.jobs.records import has_input, has_output, has_table, waiting_reasons
 from modelgate.jobs.states import pending
 from modelgate.store.sql import Record
 from modelgate.views import Output, ShownAmount, ShownTime
@@ -55,6 +55,7 @@ class Job(Output):
     input_stored: bool
     output_stored: bool
     content_erased: bool
+    table_format: str | None = Field(description="Of the uploaded table, for as long as it can be downloaded.")
     error_counts: dict[str, int]
     max_attempts: int
     retry_of_job_id: str | None
@@ -85,4 +86,5 @@ def show_job(job: Record, waiting_reason: str | None, in_customer_price: bool) -
         input_stored=has_input(job),
         output_stored=has_output(job),
         content_erased=job.is_erased,
+        table_format=job.table_file["format"] if has_table(job) else None,
     )

@@ -12,12 +12,15 @@ MAX_FIELD_BYTES = 1000
 
 
 class Form:
-    def __init__(self, content_type: str, known_fields: Collection[str]) -> None:
+    def __init__(
+        self, content_type: str, known_fields: Collection[str], max_field_bytes: int = MAX_FIELD_BYTES
+    ) -> None:
         kind, options = parse_options_header(content_type)
         if kind != b"multipart/form-data" or not options.get(b"boundary"):
             raise Invalid("invalid_request", "The body must be multipart/form-data.")
         self._boundary = options[b"boundary"]
         self._known_fields = known_fields
+        self._max_field_bytes = max_field_bytes
         self._values: dict[str, bytes] = {}
         self._header_name = self._disposition = b""
         self._field = ""
@@ -74,8 +77,10 @@ class Form:
             self._pieces.append(memoryview(data)[start:end])
             return
         self._values[self._field] += data[start:end]
-        if len(self._values[self._field]) > MAX_FIELD_BYTES:
-            raise Invalid("invalid_request", f"This field may have at most {MAX_FIELD_BYTES:,} bytes.", self._field)
+        if len(self._values[self._field]) > self._max_field_bytes:
+            raise Invalid(
+                "invalid_request", f"This field may have at most {self._max_field_bytes:,} bytes.", self._field
+            )
 
     def _end(self) -> None:
         self._has_ended = True

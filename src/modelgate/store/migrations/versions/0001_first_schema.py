@@ -525,6 +525,7 @@ def upgrade() -> None:
         sa.Column("last_position", sa.BigInteger(), nullable=False),
         sa.Column("manifest_bytes", sa.BigInteger(), nullable=False),
         sa.Column("appending", sa.Text(), nullable=True),
+        sa.Column("table_file", sa.JSON(), nullable=True),
         sa.Column("submitted", sa.Integer(), nullable=False),
         sa.Column("completed", sa.Integer(), nullable=False),
         sa.Column("failed", sa.Integer(), nullable=False),
