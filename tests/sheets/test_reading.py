@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from modelgate.sheets.plan import BadTable
-from tests.sheets.support import FORMATS, answered, loaded, prompts, saved, workbook
+from tests.sheets.support import FORMATS, answered, loaded, opened, prompts, saved, workbook
 
 CLEAN = 'zip,text\n00501,"Hello, you"\n10001,"Zwei; drei\nvier"\n'
 PEOPLE = [{"First Name": "Ada", "Age": 36, "items": "pen"}, {"First Name": "Bo", "Age": 7, "items": "ink"}]
@@ -72,6 +72,12 @@ def test_odd_but_clear_tables_are_read(form, content, expected):
 def test_a_table_that_cannot_be_read_is_refused_with_its_cause(form, content, message):
     with pytest.raises(BadTable, match=re.escape(message)):
         prompts(content, form)
+
+
+def test_rows_with_gaps_such_as_a_line_of_totals_are_pointed_out():
+    with opened(b"id,text,amount\n1,a,0\nTotal,,2\n", "csv", "{{ text }}: {{ amount }}") as questions:
+        notes = questions.write_manifest(io.BytesIO(), "chat.completions")
+    assert notes == ["The prompt meets an empty cell in 1 of 2 rows, first in row 3."]
 
 
 def test_repeated_and_empty_names_stay_and_are_numbered_where_they_must_be_unique():

@@ -16,12 +16,12 @@ from modelgate.api.faces.common import body_within, own_body
 from modelgate.api.faces.form import Form
 from modelgate.api.fields import Input
 from modelgate.api.job_results import JSON_LINES, streamed
-from modelgate.api.job_views import Job, job_view
 from modelgate.api.refusals import as_refusal
 from modelgate.errors import Invalid, TooLarge
 from modelgate.gateway import Gateway
 from modelgate.jobs.records import find_job
 from modelgate.jobs.table_file import append_table, make_manifest, pieces_of, require_empty_draft, write_answered
+from modelgate.jobs.views import Job, job_view
 from modelgate.sheets.plan import Format, Plan, format_of, parse_schema
 from modelgate.store.sql import Record
 

@@ -96,7 +96,9 @@ class TableFile(ManifestFile):
 
     async def make_requests(self) -> None:
         self._requests.seek(0)
-        await _interruptibly(partial(self.questions.write_manifest, self._requests, self.endpoint, self.answers_as))
+        write = partial(self.questions.write_manifest, self._requests, self.endpoint, self.answers_as)
+        for note in await _interruptibly(write):
+            say(note)
 
     async def pieces(self) -> AsyncIterator[bytes]:
         self._requests.seek(0)

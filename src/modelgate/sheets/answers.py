@@ -50,7 +50,7 @@ class Answers:
             elif form == "xlsx":
                 from modelgate.sheets.xlsx_out import write_xlsx
 
-                write_xlsx(table, added, answered, out)
+                write_xlsx(table, added, answered, out, self._questions.file_bytes + results.tell())
             elif form == "jsonl":
                 write_json_lines(table, added, answered, out)
             else:

@@ -47,10 +47,9 @@ def carry_out(task: Task) -> Report:
         questions = stack.enter_context(closing(Questions(table, task.plan)))
         answers = Answers(questions, task.endpoint)
         if task.results is None or task.form is None:
-            questions.write_manifest(out, task.endpoint)
-        else:
-            answers.write(stack.enter_context(os.fdopen(task.results, "rb")), out, task.form, task.has_ended)
-        return Report(questions.table.notes + answers.notes)
+            return Report(questions.table.notes + answers.notes + questions.write_manifest(out, task.endpoint))
+        answers.write(stack.enter_context(os.fdopen(task.results, "rb")), out, task.form, task.has_ended)
+        return Report()
 
 
 def main() -> None:

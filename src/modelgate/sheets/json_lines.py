@@ -53,7 +53,7 @@ class JsonLinesTable(Table):
                     try:
                         yield number, line, decode(line)
                     except (msgspec.DecodeError, RecursionError) as error:
-                        advice = "JSON Lines has one whole object on each line, with no array around them."
+                        advice = "JSON Lines has one whole object on each line, with no array around them, and no NaN."
                         raise BadTable(f"Line {number} is not a JSON object ({error}). {advice}") from None
 
 

@@ -1,5 +1,6 @@
 """A table with its plan: a request for each row."""
 
+import os
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -21,6 +22,7 @@ class Questions:
 
     def __init__(self, file: BinaryIO, plan: Plan) -> None:
         self.plan = plan
+        self.file_bytes = file.seek(0, os.SEEK_END)
         self.schema = Schema(plan.schema) if plan.schema is not None else None
         self.prompt = Template(plan.prompt, "prompt")
         self._system = Template(plan.system or "", "system")
@@ -55,22 +57,25 @@ class Questions:
             raise BadTable(f"Row {number} has no id in {self.plan.id_column!r}. Each row needs its own.", "id_column")
         return ids
 
-    def write_manifest(self, out: BinaryIO, endpoint: str, answers_as: Format | None = None) -> None:
+    def write_manifest(self, out: BinaryIO, endpoint: str, answers_as: Format | None = None) -> list[str]:
         """Each request is on the line that has its row's number, so a refusal of a line names the row.
 
         A row whose prompt is empty has none. `answers_as` refuses now what that format could not hold later.
+        Returns what the user should know before paying.
         """
         self.plan.check_endpoint(endpoint)
         options: dict[str, Any] = {"max_completion_tokens": self.plan.max_tokens} if self.plan.max_tokens else {}
         if self.schema:
             options["response_format"] = msgspec.Raw(_encode(self.schema.response_format))
-        line = rows = 0
+        line = rows = gaps = first_gap = 0
         for page in self.pages():
             if answers_as == "xlsx":
                 from modelgate.sheets.xlsx_out import require_room
 
                 require_room(self.table, page, rows)
             rows += len(page.numbers)
+            if gappy := self.prompt.rows_with_gaps(page):
+                gaps, first_gap = gaps + len(gappy), first_gap or min(gappy)
             columns = page.numbers, self.ids(page), self.prompt.render(page), self._system.render(page)
             for number, custom_id, prompt, system in zip(*columns, strict=True):
                 if is_empty(prompt):
@@ -81,6 +86,9 @@ class Questions:
         if not line:
             raise BadTable("The prompt is empty for every row." if rows else "The table has no rows under its header.")
         out.flush()
+        # A line of totals or units looks like any other row, but for its gaps.
+        warning = f"The prompt meets an empty cell in {gaps:,} of {rows:,} rows, first in row {first_gap}."
+        return [warning] if gaps else []
 
 
 def is_empty(prompt: str) -> bool:

@@ -85,6 +85,17 @@ class Template:
                 raise BadTable(f"The {self._field} fails on row {number}: {str(error)[:200]}", self._field) from None
         return texts
 
+    def rows_with_gaps(self, page: Page) -> set[int]:
+        """Those that have nothing in a column that it names."""
+        columns = (page.column(self._places[name]) for name in self.names)
+        gappy = [values for values in columns if "" in values or None in values]
+        return {
+            number
+            for values in gappy
+            for number, value in zip(page.numbers, values, strict=True)
+            if value in ("", None)
+        }
+
     def _values(self, page: Page, name: str) -> Sequence[Any]:
         """As text, as CSV would have them. Lists and objects stay, for loops and lookups."""
         values = page.column(self._places[name])

@@ -109,7 +109,8 @@ class Workbook:
         def end(tag: str) -> None:
             nonlocal value, formula, is_phonetic
             if tag == "c":
-                if formula is not None and not value and cell.get("t") != "str":
+                # One that gives empty text is an empty cell, but never one that an answer may take the place of.
+                if formula is not None and not value and (cell.get("t") != "str" or 0 < width <= len(cells)):
                     cells.append(Formula(f"={formula}"))
                 else:
                     cells.append(self._value(value, cell) if value else None)

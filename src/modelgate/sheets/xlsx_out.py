@@ -20,6 +20,8 @@ from modelgate.sheets.xlsx import XlsxTable
 
 MAX_CELL_UNITS = 32_767  # of UTF-16
 EXACT_DIGITS = 15
+# A sheet past 2 GB needs ZIP64, which must be chosen before it is written, and which some programs cannot open.
+ZIP64_FROM_BYTES = 100_000_000
 FIRST_TRUE_DAY = date(1900, 3, 1)  # Excel counts a 29 February 1900
 # XML has no place for most control characters. A workbook writes them as _x001B_, and so must escape that form too.
 NEEDS_ESCAPE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
@@ -75,20 +77,22 @@ def require_room(table: Table, page: Page, rows_before: int) -> None:
                 raise BadTable(f"Row {number} has more in {name!r} than {limit}. {advice}")
 
 
-def write_xlsx(table: Table, added: Sequence[Added], answered: Answered, out: BinaryIO) -> None:
+def write_xlsx(table: Table, added: Sequence[Added], answered: Answered, out: BinaryIO, input_bytes: int) -> None:
+    """`input_bytes` is the size of the table's file and the results together."""
+    is_huge = input_bytes > ZIP64_FROM_BYTES
     if len(table.header) + len(added) > MAX_COLUMNS:
         raise BadTable(f"An xlsx sheet holds at most {MAX_COLUMNS:,} columns. Write the answers as CSV.")
     with ZipFile(out, "w", ZIP_DEFLATED, compresslevel=1) as archive:
         if isinstance(table, XlsxTable):
-            _copy_workbook(table, added, answered, archive)
+            _copy_workbook(table, added, answered, archive, is_huge)
         else:
-            _new_workbook(table, added, answered, archive)
+            _new_workbook(table, added, answered, archive, is_huge)
 
 
-def _new_workbook(table: Table, added: Sequence[Added], answered: Answered, archive: ZipFile) -> None:
+def _new_workbook(table: Table, added: Sequence[Added], answered: Answered, archive: ZipFile, is_huge: bool) -> None:
     for path, content in NEW_WORKBOOK.items():
         archive.writestr(path, content)
-    with archive.open(SHEET_PATH, "w", force_zip64=True) as sheet:
+    with archive.open(SHEET_PATH, "w", force_zip64=is_huge) as sheet:
         header = _cells([1], [[name] for name in (*table.header, *(column.name for column in added))], 0, "")
         sheet.write(f'<worksheet {_MAIN}><sheetData><row r="1">{header[0]}</row>'.encode())
         written = 0
@@ -101,11 +105,13 @@ def _new_workbook(table: Table, added: Sequence[Added], answered: Answered, arch
         sheet.write(b"</sheetData></worksheet>")
 
 
-def _copy_workbook(table: XlsxTable, added: Sequence[Added], answered: Answered, archive: ZipFile) -> None:
+def _copy_workbook(
+    table: XlsxTable, added: Sequence[Added], answered: Answered, archive: ZipFile, is_huge: bool
+) -> None:
     book = table.book
     for path in dict.fromkeys(book.archive.namelist()):
         is_table = path == book.sheets[table.sheet]
-        with readable(), book.archive.open(path) as old, archive.open(path, "w", force_zip64=is_table) as new:
+        with readable(), book.archive.open(path) as old, archive.open(path, "w", force_zip64=is_huge) as new:
             if is_table:
                 _splice(table, old, new, [table.header_row()], [[column.name] for column in added])
                 for page, answers in answered:
