@@ -145,7 +145,8 @@ class TableRun(ManifestRun):
 async def _endpoint_of(api: Client, model: str) -> str:
     """A model that is not listed counts as a chat model. If there is no such model, the gateway will say so."""
     served = {each["id"]: each["capabilities"]["endpoints"] for each in (await api.get("/v1/models"))["data"]}
-    return "embeddings" if served.get(model) == ["embeddings"] else "chat.completions"
+    endpoints = served.get(model, [])
+    return "embeddings" if "embeddings" in endpoints and "chat.completions" not in endpoints else "chat.completions"
 
 
 async def _interruptibly(work: Callable[[], T]) -> T:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any, BinaryIO
 
-from modelgate.sheets.cells import as_text
+from modelgate.sheets.cells import as_text, as_texts
 from modelgate.sheets.delimited import write_delimited
 from modelgate.sheets.json_lines import write_json_lines
 from modelgate.sheets.outcomes import Outcome, Outcomes
@@ -93,8 +93,10 @@ class Answers:
 
 
 def _within_cell_limit(columns: list[Sequence[Any]]) -> list[Sequence[Any]]:
-    from modelgate.sheets.xlsx_out import fitting_part
+    from modelgate.sheets.xlsx_out import MAX_CELL_UNITS, fitting_part
 
+    if max(max(map(len, as_texts(values))) for values in columns) * 2 <= MAX_CELL_UNITS:
+        return columns
     cut = [list(values) for values in columns]
     for values in cut:
         for index, value in enumerate(values):

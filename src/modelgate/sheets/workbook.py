@@ -4,7 +4,6 @@ openpyxl would keep every shared string and a stub of every row in memory, and t
 gateway does. It is used for what it knows of dates and number formats.
 """
 
-import os
 import posixpath
 import re
 import struct
@@ -132,8 +131,10 @@ class Workbook:
     def _value(self, text: str, cell: dict[str, str]) -> Any:
         kind = cell.get("t", "n")
         if kind == "s":
-            start, length = SPAN.unpack(os.pread(self._spans.fileno(), SPAN.size, int(text) * SPAN.size))
-            return os.pread(self._texts.fileno(), length, start).decode()
+            self._spans.seek(SPAN.size * abs(int(text)))
+            start, length = SPAN.unpack(self._spans.read(SPAN.size))
+            self._texts.seek(start)
+            return self._texts.read(length).decode()
         if kind == "n":
             number = int(text) if text.lstrip("-").isdigit() else float(text)
             convert = self._styles.get(cell.get("s", "0"))
@@ -161,8 +162,6 @@ class Workbook:
 
         for _ in self._feed(self._parser(lambda *_: texts.clear(), end, texts), path):
             pass
-        self._texts.flush()
-        self._spans.flush()
 
     def _parser(self, start: Callable[[str, Any], None], end: Callable[[str], None], texts: list[str]) -> Any:
         parser = expat.ParserCreate()

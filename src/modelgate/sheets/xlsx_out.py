@@ -26,7 +26,8 @@ FIRST_TRUE_DAY = date(1900, 3, 1)  # Excel counts a 29 February 1900
 # XML has no place for most control characters. A workbook writes them as _x001B_, and so must escape that form too.
 NEEDS_ESCAPE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 # These hints of a sheet's and a row's width are optional, and the answers make them wrong.
-WIDTH_HINT = re.compile(rb'<(?:\w+:)?dimension\b[^<>]*(?:/>|></[^<>]*>)|(?<=") spans="[\d: ]*"(?=[^<>]*>)')
+SHEET_HINT = re.compile(rb"<(?:\w+:)?dimension\b[^<>]*(?:/>|></[^<>]*>)")
+ROW_HINT = re.compile(rb' spans="[\d: ]*"(?=[^<>]*>)')
 DATE_STYLES = {date: 1, datetime: 2, time: 3}
 
 _OFFICE = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
@@ -130,8 +131,8 @@ def _splice(
     for row, more in zip(rows, cells, strict=True):
         parts += xml[copied : row.tail_start - base], more.encode()
         copied = row.tail_end - base
-    joined = b"".join(parts)
-    new.write(WIDTH_HINT.sub(b"", joined) if b" spans=" in xml or b"dimension" in xml else joined)
+    joined = ROW_HINT.sub(b"", b"".join(parts))
+    new.write(joined if base else SHEET_HINT.sub(b"", joined))
 
 
 def _typed(added: Sequence[Added], answers: Sequence[Sequence[Any]]) -> list[Sequence[Any]]:
