@@ -110,6 +110,7 @@ async def test_an_embedding_model_writes_parquet(run, tmp_path):
     [
         (("in.csv", "--model", "openai", "--prompt", "{{ body }}"), "The columns are 'zip', 'text'."),
         (("in.csv", "--model", "openai"), "need --prompt"),
+        (("in.csv", "--model", "nothing", "--prompt", "{{ text }}"), "There is no model 'nothing'"),
         (("in.csv", *ASK, "--endpoint", "embeddings", "-o", "out.csv"), "Embeddings go to Parquet"),
         (("late.csv", *ASK), "Row 902 has a value in column 3"),
         (("twins.csv", *ASK, "--id-column", "id"), "on line 4 is used by line 2"),

@@ -7,11 +7,12 @@ import tempfile
 import threading
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
+from urllib.parse import quote
 
 import msgspec
 
@@ -143,10 +144,12 @@ class TableRun(ManifestRun):
 
 
 async def _endpoint_of(api: Client, model: str) -> str:
-    """A model that is not listed counts as a chat model. If there is no such model, the gateway will say so."""
-    served = {each["id"]: each["capabilities"]["endpoints"] for each in (await api.get("/v1/models"))["data"]}
-    endpoints = served.get(model, [])
-    return "embeddings" if "embeddings" in endpoints and "chat.completions" not in endpoints else "chat.completions"
+    # This route refuses in OpenAI's shape. The calls that follow explain an unknown model or key in the gateway's own.
+    with suppress(Failure):
+        served = (await api.get(f"/v1/models/{quote(model, safe='')}"))["capabilities"]["endpoints"]
+        if "embeddings" in served and "chat.completions" not in served:
+            return "embeddings"
+    return "chat.completions"
 
 
 async def _interruptibly(work: Callable[[], T]) -> T:
