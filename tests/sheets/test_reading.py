@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from modelgate.sheets.plan import BadTable
+from modelgate.sheets.xlsx_out import NEW_WORKBOOK, SHEET_PATH
 from tests.sheets.support import FORMATS, answered, loaded, opened, prompts, saved, workbook
 
 CLEAN = 'zip,text\n00501,"Hello, you"\n10001,"Zwei; drei\nvier"\n'
@@ -167,6 +168,24 @@ def test_a_sheet_with_prefixed_tags_rich_text_and_no_addresses_is_read_and_answe
     <x:rPh sb="0" eb="2"><x:t>とうきょう</x:t></x:rPh></x:is></x:c><x:c/></x:row></x:sheetData></x:worksheet>"""
     (row,) = loaded(answered(with_sheet_xml(lambda _: xml.encode()), "xlsx"), "xlsx")
     assert (row["text"], row["answer"]) == ("東京", "東京")
+
+
+def test_shared_strings_as_excel_saves_them_are_read_in_any_order():
+    strings = """<sst xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main">
+    <si><r><t>東</t></r><r><t>京</t></r><rPh sb="0" eb="2"><t>とうきょう</t></rPh></si><si><t>text</t></si>
+    <si><t xml:space="preserve"> a_x000D_\n_x005F_x0041_ &amp;</t></si></sst>"""
+    rows = "".join(f'<row spans="1:1"><c t="s"><v>{index}</v></c></row>' for index in (1, 2, 0, 2))
+    kind = "http://schemas.openxmlformats.org/officeDocument/2006/relationships/sharedStrings"
+    parts = {**NEW_WORKBOOK, "xl/s.xml": strings, SHEET_PATH: f"<worksheet><sheetData>{rows}</sheetData></worksheet>"}
+    relations = "xl/_rels/workbook.xml.rels"
+    parts[relations] = parts[relations].replace("</", f'<Relationship Id="s" Type="{kind}" Target="s.xml"/></')
+    out = io.BytesIO()
+    with ZipFile(out, "w") as archive:
+        for name, content in parts.items():
+            archive.writestr(name, content)
+    expected = [" a\r\n_x0041_ &", "東京", " a\r\n_x0041_ &"]
+    assert prompts(out.getvalue(), "xlsx") == expected
+    assert prompts(answered(out.getvalue(), "xlsx"), "xlsx", "{{ answer }}") == expected
 
 
 def test_parquet_types_that_python_lacks_are_read_exactly_and_kept():
