@@ -57,7 +57,8 @@ export function upload(address, file, type, onProgress) {
     const request = new XMLHttpRequest();
     request.open("POST", address);
     request.responseType = "json";
-    Object.entries({ ...OWN_PAGE, "Content-Type": type }).forEach((header) => request.setRequestHeader(...header));
+    const headers = { ...OWN_PAGE, ...(type && { "Content-Type": type }) }; // a form names its own
+    Object.entries(headers).forEach((header) => request.setRequestHeader(...header));
     request.upload.onprogress = (event) => onProgress(event.loaded / event.total);
     request.onloadend = () =>
       request.status === 200 ? resolve(request.response) : reject(new Refusal(request.status, request.response));

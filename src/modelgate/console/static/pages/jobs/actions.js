@@ -6,6 +6,7 @@ import { button, download } from "../../lib/parts.js";
 import { errorsOf } from "./errors.js";
 import { modelField } from "./new.js";
 import { isActive } from "./shared.js";
+import { tableDownload } from "./table.js";
 
 export const CANCELLING =
   "Unsent items end at once. What the provider has already answered is still delivered and billed.";
@@ -36,6 +37,7 @@ export function jobActions(job) {
     download(label, withQuery(`${address}/results`, query), `${job.job_id}-results.jsonl`);
   return [
     job.counts.pending < job.counts.submitted && [
+      tableDownload(job, hasEnded),
       results(hasEnded ? "Results" : "Results so far"),
       hasEnded && hasErrors && results("With retries", { include_retries: true }),
       download("Item costs", `${address}/usage?format=csv`, `${job.job_id}-costs.csv`),

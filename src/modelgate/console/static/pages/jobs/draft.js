@@ -4,6 +4,7 @@ import { ask, form, refusal } from "../../lib/forms.js";
 import { go, refresh } from "../../lib/navigation.js";
 import { button, card, notice, stat, stats, twoLines } from "../../lib/parts.js";
 import { table } from "../../lib/tables.js";
+import { tableNotes } from "./table.js";
 
 const COLUMNS = [
   ["Model", (part) => twoLines(part.model, part.notes.join(" ")), "wide"],
@@ -35,6 +36,10 @@ export async function draftQuote(job) {
     ),
     card("Quote", [
       table(COLUMNS, quote.models),
+      tableNotes.get(job.job_id)?.map((note) => notice("warn", note)),
+      tableNotes.has(job.job_id) &&
+        !job.table_format &&
+        notice("warn", "This job stores no content, so it will give results by row id, and not the table."),
       quote.shortfall && notice("warn", quote.shortfall),
       form({
         submit: "Submit job",

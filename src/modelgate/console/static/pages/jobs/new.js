@@ -7,6 +7,7 @@ import { decimal, field, form, number, select, text, wide } from "../../lib/form
 import { go } from "../../lib/navigation.js";
 import { card, code, heading } from "../../lib/parts.js";
 import { loadScopes, scopeChoices } from "../scopes.js";
+import { tableField, tableForm, tableNotes } from "./table.js";
 
 const ENDPOINTS = [
   ["chat.completions", "OpenAI chat completions"],
@@ -28,12 +29,17 @@ export async function newJobPage({ viewer }) {
   const chargeTo = (kind) =>
     scopes[kind].length > 0 && select(`${kind}_id`, words(kind), scopeChoices(scopes, kind, "None"));
 
-  async function makeDraft({ file, name, ...options }) {
+  async function makeDraft({ file, name, table, ...options }) {
+    const rows = tableForm(file, table);
+    const served = models.find((model) => model.id === options.model)?.capabilities.endpoints ?? [];
+    if (rows && served.includes("embeddings") && !served.includes(options.endpoint)) options.endpoint = "embeddings";
     const given = Object.fromEntries(Object.entries(options).filter(([, value]) => value !== null));
     const { job_id: id } = await post("/v1/jobs", { ...given, metadata: { name: name ?? file.name } });
     Object.assign(bar, { hidden: false, value: 0 });
     try {
-      await upload(path`/v1/jobs/${id}/items`, file, "application/jsonl", (share) => (bar.value = share));
+      const show = (share) => (bar.value = share);
+      if (rows) tableNotes.set(id, (await upload(path`/v1/jobs/${id}/table`, rows, null, show)).notes);
+      else await upload(path`/v1/jobs/${id}/items`, file, "application/jsonl", show);
     } catch (error) {
       // If this fails too, the empty draft lapses by itself.
       await send("DELETE", path`/v1/jobs/${id}`).catch(() => {});
@@ -45,11 +51,12 @@ export async function newJobPage({ viewer }) {
   }
 
   const fields = [
-    wide(field("file", "File", picker, "Choose a JSON Lines file, or drop one here.", () => picker.files[0])),
+    wide(field("file", "File", picker, "Choose a manifest or a table, or drop one here.", () => picker.files[0])),
+    tableField(),
     select("endpoint", "Request format", ENDPOINTS, {
       hint: "Answers come back in the same format, whichever provider runs them.",
     }),
-    modelField(models, "Replaces each line's own model. Leave it empty to keep those."),
+    modelField(models, "A table needs one. In a manifest it replaces each line's own."),
     text("name", "Name", { placeholder: "The file's name" }),
     decimal("max_cost", "Cost ceiling (USD)", { placeholder: "None" }),
     chargeTo("project"),
@@ -71,6 +78,11 @@ export async function newJobPage({ viewer }) {
         " of your own. Batch files for OpenAI, Anthropic and Gemini work as they are.",
       ),
       h("pre", JSON.stringify(EXAMPLE)),
+      h(
+        "p.muted",
+        "Or, with a prompt, a table: CSV, TSV, xlsx, Parquet or plain JSON Lines. It comes back with an answer beside ",
+        "each row, unless prompts and answers are not stored.",
+      ),
     ]),
   ];
 }
