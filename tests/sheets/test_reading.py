@@ -198,5 +198,5 @@ def test_parquet_types_that_python_lacks_are_read_exactly_and_kept():
 
 def test_a_missing_library_is_named_with_its_extra(monkeypatch):
     monkeypatch.setattr("modelgate.sheets.plan.find_spec", lambda name: None)
-    with pytest.raises(BadTable, match=re.escape("needs pyarrow. Install it with: pip install 'model-gate[tables]'")):
+    with pytest.raises(BadTable, match=re.escape("needs pyarrow. Install Model Gate with its extra `tables`")):
         prompts(b"", "parquet")

@@ -71,5 +71,7 @@ def output_format(asked: Format | None, plan: Plan, endpoint: str) -> Format:
 
 def require_library(form: Format) -> Format:
     if form in LIBRARIES and not find_spec(LIBRARIES[form]):
-        raise BadTable(f"A .{form} file needs {LIBRARIES[form]}. Install it with: pip install 'model-gate[tables]'")
+        raise BadTable(
+            f"A .{form} file needs {LIBRARIES[form]}. Install Model Gate with its extra `tables` (or `all`)."
+        )
     return form
