@@ -16,6 +16,11 @@ def question(prompt="hello", model="openai", **fields):
     return {"model": model, "messages": [{"role": "user", "content": prompt}], "max_tokens": 100, **fields}
 
 
+def picture_question(size):
+    """Many bytes, and few tokens."""
+    return question([{"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * size}}])
+
+
 def ask(client, prompt="hello", headers=None, **fields):
     return client.call("POST", CHAT, question(prompt, **fields), headers)
 

@@ -1,6 +1,7 @@
 """A live call's money is held first, and settled once however the call ends."""
 
 import asyncio
+import socket
 from contextlib import asynccontextmanager
 from decimal import Decimal
 
@@ -20,6 +21,7 @@ from tests.live.calls import (
     cost_of,
     on_sqlite,
     path_of,
+    picture_question,
     question,
     refusal,
     story,
@@ -290,3 +292,14 @@ async def test_a_shutdown_that_cannot_wait_releases_live_calls_and_queues_async_
     assert await acme.money() == (100 - charged_by(world.sandbox.openai) / 3, 0)
     counted = (await world.admin.call("GET", "/metrics")).content
     assert b'route="/v1/chat/completions",status="202"' in counted
+
+
+@on_sqlite
+async def test_a_provider_that_stops_taking_a_large_body_times_out(world, acme):
+    """B4"""
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        address = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        await world.start(providers={"openai": {"base_url": address}}, live={"timeout_seconds": 0.2})
+        async with asyncio.timeout(20):
+            reply = await acme.call("POST", CHAT, picture_question(8_000_000))
+    assert (refusal(reply), await acme.money()) == ((504, "timeout"), (100, 0))

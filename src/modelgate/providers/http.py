@@ -30,8 +30,16 @@ class FileSlice(aiohttp.Payload):
 
     _autoclose = True
 
-    def __init__(self, file: BinaryIO, content_type: str, start: int = 0, length: int | None = None) -> None:
+    def __init__(
+        self,
+        file: BinaryIO,
+        content_type: str,
+        start: int = 0,
+        length: int | None = None,
+        silence_seconds: float | None = None,
+    ) -> None:
         super().__init__(file, content_type=content_type)
+        self._silence_seconds = silence_seconds or SILENCE_SECONDS
         end = file.seek(0, os.SEEK_END)
         self._span = range(start, end if length is None else min(end, start + length), CHUNK_BYTES)
         self._size = self._span.stop - start
@@ -40,7 +48,7 @@ class FileSlice(aiohttp.Payload):
         for offset in self._span:
             chunk = await asyncio.to_thread(self._read, offset)
             # aiohttp times reads only, and a peer can also stop taking what we send.
-            async with asyncio.timeout(SILENCE_SECONDS):
+            async with asyncio.timeout(self._silence_seconds):
                 await writer.write(chunk)
 
     def _read(self, offset: int) -> bytes:

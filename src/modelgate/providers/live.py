@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
+from io import BytesIO
 
 import aiohttp
 from yarl import URL
@@ -9,8 +10,11 @@ from yarl import URL
 from modelgate.dialects.types import Body, Endpoint
 from modelgate.providers import anthropic, gemini
 from modelgate.providers.faults import call_error
-from modelgate.providers.http import CONNECT_SECONDS, NETWORK_ERRORS, error_body, network_fault
+from modelgate.providers.http import CONNECT_SECONDS, NETWORK_ERRORS, FileSlice, error_body, network_fault
 from modelgate.settings import ProviderSettings
+
+# A larger body can fill the connection's buffers, and then waits for the provider to take it.
+BUFFERED_BYTES = 60_000
 
 _PATHS: dict[Endpoint, str] = {
     "chat.completions": "chat/completions",
@@ -52,9 +56,12 @@ class LiveClient:
 
     async def open(self, url: URL, body: bytes, headers: Mapping[str, str]) -> aiohttp.ClientResponse:
         """A successful reply, still unread."""
+        data: bytes | FileSlice = body
+        if len(body) > BUFFERED_BYTES:
+            data = FileSlice(BytesIO(body), "application/json", silence_seconds=self._timeout.sock_read)
         try:
             response = await self._session.post(
-                url, data=body, headers={**self._headers, **headers}, allow_redirects=False, timeout=self._timeout
+                url, data=data, headers={**self._headers, **headers}, allow_redirects=False, timeout=self._timeout
             )
         except NETWORK_ERRORS as error:
             raise network_fault(error, url) from error
