@@ -3,6 +3,7 @@
 import asyncio
 from decimal import Decimal
 
+import pytest
 from sqlalchemy import select
 
 from modelgate.clock import DAY
@@ -187,3 +188,16 @@ async def test_another_tenants_request_is_unknown(world, acme):
 @on_sqlite
 async def test_an_async_request_cannot_stream(acme):
     assert refusal(await ask(acme, headers=ASYNC, stream=True)) == (400, "invalid_request")
+
+
+@on_sqlite
+@pytest.mark.parametrize(("first", "alternative", "ending"), [(429, 500, "failed"), (404, 429, "queued")])
+async def test_an_alternatives_fault_counts_like_the_first_models(world, acme, first, alternative, ending):
+    await world.start(models={"openai": {"alternatives": ["gemini"]}})
+    world.sandbox.openai.fault("live", "error", times=None, status=first)
+    world.sandbox.gemini.fault("live", "error", times=None, status=alternative)
+    path = await queue(acme)
+    for _ in range(5):
+        await world.wait(300)
+    request = await acme.get(path)
+    assert (request["status"], request["attempts"]) == (ending, 5)

@@ -223,8 +223,8 @@ class Runner:
         try:
             answer = await ticket.first_answer(Exchange.answer)
         except NoAnswer as failed:
-            request.faults += isinstance(failed.error, OutcomeUnknown)
-            is_final = isinstance(failed.error, Rejected) or request.faults >= MAX_FAULTS
+            request.faults += any(isinstance(error, OutcomeUnknown) for error in failed.all_errors)
+            is_final = all(isinstance(error, Rejected) for error in failed.all_errors) or request.faults >= MAX_FAULTS
             await ticket.release(
                 failed.fault, None if is_final else self._retry_time(request, failed.error.retry_after)
             )

@@ -27,11 +27,12 @@ NOT_A_WORD = re.compile(r"\W")
 
 
 class NoAnswer(Exception):
-    """No model answered. This is about the first that was tried."""
+    """No model answered. `fault` and `error` are about the first that was tried."""
 
     def __init__(self, fault: Fault, error: ProviderError) -> None:
         self.fault = fault
         self.error = error
+        self.all_errors: list[ProviderError] = []
 
 
 def offers(gate: Gateway, ask: Ask, options: Sequence[Option]) -> Iterator[Offer]:
@@ -75,6 +76,7 @@ class Ticket:
             except ProviderError as error:
                 self._note_failure(error)
                 failed = failed or NoAnswer(self.exchange.fault(error), error)
+                failed.all_errors.append(error)
                 # A model that its provider does not know is down. Any other refusal is about the request.
                 is_final = isinstance(error, Rejected) and not isinstance(error, Unknown)
             if is_final or not await self._give_way():
