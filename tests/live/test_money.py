@@ -1,15 +1,20 @@
 """A live call's money is held first, and settled once however the call ends."""
 
 import asyncio
+import json
 import socket
 from contextlib import asynccontextmanager
 from decimal import Decimal
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
 from sqlalchemy import update
 
 from modelgate.clock import DAY
+from modelgate.inference.asks import Form
+from modelgate.inference.calls import Call, Calls
+from modelgate.inference.desk import Desk
 from modelgate.inference.tables import requests
 from modelgate.server import serving
 from modelgate.startup import open_gateway
@@ -303,3 +308,23 @@ async def test_a_provider_that_stops_taking_a_large_body_times_out(world, acme):
         async with asyncio.timeout(20):
             reply = await acme.call("POST", CHAT, picture_question(8_000_000))
     assert (refusal(reply), await acme.money()) == ((504, "timeout"), (100, 0))
+
+
+@on_sqlite
+async def test_a_call_that_is_stopped_while_it_waits_for_its_hold_holds_nothing(world, acme):
+    """B4"""
+
+    class Stopping(Desk):
+        def submit(self, change):
+            asyncio.current_task().cancel()
+            return super().submit(change)
+
+    async def read():
+        return json.dumps(question()).encode()
+
+    desk = Stopping(world.gate)
+    async with desk.running():
+        call = Call("req_1", (acme.secret, None, None), Form("chat.completions"), False, CHAT, None)
+        await asyncio.wait([asyncio.create_task(Calls(desk).serve(call, SimpleNamespace(read=read)))])
+    await world.wait(31)
+    assert await acme.money() == (100, 0)

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from modelgate.errors import Outage
 from modelgate.gateway import Gateway
-from modelgate.inference.changes import Change, End, commit
+from modelgate.inference.changes import Admit, Change, End, commit
 from modelgate.inference.node import Node
 from modelgate.inference.records import Request
 
@@ -61,7 +61,8 @@ class Desk:
         try:
             while self._waiting:
                 taken, self._waiting = self._waiting[:MAX_CHANGES], self._waiting[MAX_CHANGES:]
-                await self._commit(taken)
+                # A call that was stopped has left its node, so no lease would ever give its hold back.
+                await self._commit([each for each in taken if not (each[1].cancelled() and isinstance(each[0], Admit))])
         finally:
             self._committing = None
 
