@@ -97,6 +97,20 @@ async def test_several_texts_are_embedded_in_one_call(world, acme, sdks, model):
     assert await acme.money() == (100 - charged_by(*world.sandbox.providers.values()), 0)
 
 
+async def test_a_long_list_of_texts_is_split_to_fit_gemini_and_billed_whole_or_not_at_all(world, acme):
+    await world.start(models=EMBEDDERS)
+    provider, texts = world.sandbox.gemini, [f"text {number}" for number in range(201)]
+    body = {"model": "gemini-vectors", "input": texts, "dimensions": 8}
+    reply = await acme.post("/v1/embeddings", body)
+    assert [(each["index"], each["embedding"]) for each in reply["data"]] == [
+        (index, embedding_of(text, 8)) for index, text in enumerate(texts)
+    ]
+    paid = charged_by(provider)
+    provider.fault("live", "error", status=429, after=1)
+    assert (await acme.call("POST", "/v1/embeddings", body)).status == 429
+    assert (await acme.money(), len(await world.losses())) == ((100 - paid, 0), 1)
+
+
 async def test_responses_moderations_and_models(world, acme, sdks):
     await world.start(models={"guard": {"provider": "openai", "model": "omni-moderation-latest", **PRICES}})
     client = sdks["openai"].client

@@ -5,9 +5,11 @@ from msgspec import Raw, Struct
 
 from modelgate.dialects import inspect_request, read_reply, render_request, translate_reply
 from modelgate.dialects.shape import invalid, objects
-from modelgate.dialects.types import BadRequest, Body, Demand, Endpoint, Reply, UnreadableReply
+from modelgate.dialects.types import BadRequest, Body, Demand, Endpoint, Reply, UnreadableReply, Usage
 from modelgate.providers.faults import NOT_JSON
 from modelgate.routing import Target
+
+GEMINI_TEXTS_PER_CALL = 100
 
 _encode = msgspec.json.encode
 
@@ -43,19 +45,25 @@ def inspect_several(body: Body) -> Demand:
     return whole
 
 
-def render_several(source: Endpoint, body: Body, target: Target) -> Body:
+def render_several(source: Endpoint, body: Body, target: Target) -> list[Body]:
+    """The body of each call. Gemini's own callers know its limit, so their list stays whole."""
     singles = body["requests"] if source == "embed_content" else [{**body, "input": text} for text in body["input"]]
     rendered = [render_request(source, target.wire, single, target.profile, 0, batch=False) for single in singles]
     if target.wire == "embed_content":
         model = f"models/{target.route.model.removeprefix('models/')}"
-        return {"requests": [{"model": model, **single} for single in rendered]}
+        named = [{"model": model, **single} for single in rendered]
+        size = len(named) if source == target.wire else GEMINI_TEXTS_PER_CALL
+        return [{"requests": named[start : start + size]} for start in range(0, len(named), size)]
     if len({single.get("dimensions") for single in rendered}) > 1:
         raise invalid("requests[*].outputDimensionality", "the same in every request to this model")
-    return {**rendered[0], "input": [single["input"] for single in rendered]}
+    return [{**rendered[0], "input": [single["input"] for single in rendered]}]
 
 
-def read_several(source: Endpoint, wire: Endpoint, raw: bytes, demand: Demand, model: str) -> tuple[bytes, Reply]:
-    """The answer in the caller's dialect, `source`, and what it used."""
+def read_several(
+    source: Endpoint, wire: Endpoint, raws: list[bytes], demand: Demand, model: str
+) -> tuple[bytes, Reply]:
+    """The answer in the caller's dialect, `source`, and what it used. `raws` has the reply to each call."""
+    raw = raws[0]
     try:
         if wire == "embeddings":
             vectors = sorted(msgspec.json.decode(raw, type=_OpenAIVectors).data, key=lambda vector: vector.index)
@@ -63,21 +71,25 @@ def read_several(source: Endpoint, wire: Endpoint, raw: bytes, demand: Demand, m
             reply = read_reply(wire, raw)
             values = [{"values": vector.embedding} for vector in vectors]
             return _encode({"embeddings": values, "usageMetadata": {"promptTokenCount": reply.usage.input}}), reply
-        given = msgspec.json.decode(raw, type=_GeminiVectors)
+        given = [msgspec.json.decode(each, type=_GeminiVectors) for each in raws]
     except NOT_JSON as error:
         raise UnreadableReply(f"The reply is not a list of embeddings: {error}") from None
-    _require_each(len(given.embeddings), demand)
-    reply = read_reply(wire, _encode({"embedding": given.embeddings[0], "usageMetadata": given.usage_metadata}))
+    embeddings = [vector for each in given for vector in each.embeddings]
+    _require_each(len(embeddings), demand)
+    replies = [
+        read_reply(wire, _encode({"embedding": embeddings[0], "usageMetadata": each.usage_metadata})) for each in given
+    ]
     if source == wire:
-        return raw, reply
+        return raw, replies[0]
+    estimated = any(each.estimated for each in replies)
+    tokens = demand.input_tokens if estimated else sum(each.usage.input for each in replies)
     data = []
-    for index, vector in enumerate(given.embeddings):
+    for index, vector in enumerate(embeddings):
         single = translate_reply(wire, source, _encode({"embedding": vector}), demand.reply_form, model=model, now=0)
         embedding = msgspec.json.decode(single, type=_OpenAIVectors).data[0].embedding
         data.append({"object": "embedding", "index": index, "embedding": embedding})
-    tokens = demand.input_tokens if reply.estimated else reply.usage.input
     usage = {"prompt_tokens": tokens, "total_tokens": tokens}
-    return _encode({"object": "list", "data": data, "model": model, "usage": usage}), reply
+    return _encode({"object": "list", "data": data, "model": model, "usage": usage}), Reply(Usage(tokens), estimated)
 
 
 def _require_each(count: int, demand: Demand) -> None:

@@ -12,7 +12,7 @@ from modelgate.dialects.streams import can_stream
 from modelgate.dialects.types import BadRequest, Reply, UnreadableReply
 from modelgate.gateway import Gateway
 from modelgate.inference.asks import Ask
-from modelgate.inference.embeddings import read_several, render_several
+from modelgate.inference.embeddings import GEMINI_TEXTS_PER_CALL, read_several, render_several
 from modelgate.providers.base import AccountFault, OutcomeUnknown, ProviderError, Rejected, Throttled, Unreachable
 from modelgate.providers.faults import SAFETY_CODES
 from modelgate.providers.live import LiveClient, addressed
@@ -48,10 +48,11 @@ class Fault(Struct, frozen=True, gc=False):
 class Exchange:
     """A request written for one model. Making it raises BadRequest if that model cannot take it."""
 
-    __slots__ = ("_body", "_gate", "_several", "ask", "target")
+    __slots__ = ("_bodies", "_gate", "_several", "answered_share", "ask", "target")
 
     def __init__(self, gate: Gateway, ask: Ask, target: Target) -> None:
         self._gate, self.ask, self.target = gate, ask, target
+        self.answered_share = 0.0  # of its texts, if a later call of several failed
         source, wire, body = ask.form.endpoint, target.wire, ask.body
         check_fit(ask.demand, target.profile, batch=False)
         if ask.stream and not can_stream(source, wire):
@@ -59,12 +60,12 @@ class Exchange:
             raise BadRequest(NOT_ON_MODEL, "stream", message)
         self._several = ask.form.several or (wire == "embed_content" and ask.demand.inputs > 1)
         if self._several:
-            body = render_several(source, body, target)
+            bodies = render_several(source, body, target)
         else:
-            body = render_request(source, wire, body, target.profile, target.route.max_output_tokens, batch=False)
+            bodies = [render_request(source, wire, body, target.profile, target.route.max_output_tokens, batch=False)]
         try:
             # Written from what was checked, so that no other parser reads more.
-            self._body = _encode(addressed(wire, target.route.model, body, ask.stream))
+            self._bodies = [_encode(addressed(wire, target.route.model, each, ask.stream)) for each in bodies]
         except RecursionError:
             raise too_deep() from None
 
@@ -72,10 +73,14 @@ class Exchange:
         """Raises ProviderError."""
         ask, source, wire = self.ask, self.ask.form.endpoint, self.target.wire
         client, url = self._address()
-        raw = await client.call(url, self._body, ask.form.headers if source == wire else {})
+        raws: list[bytes] = []
+        for body in self._bodies:
+            self.answered_share = len(raws) * GEMINI_TEXTS_PER_CALL / ask.demand.inputs if raws else 0
+            raws.append(await client.call(url, body, ask.form.headers if source == wire else {}))
         try:
             if self._several:
-                return Answer(*read_several(source, wire, raw, ask.demand, ask.model))
+                return Answer(*read_several(source, wire, raws, ask.demand, ask.model))
+            (raw,) = raws
             reply = read_reply(wire, raw)
             if source == wire:
                 return Answer(raw, reply)
@@ -90,7 +95,7 @@ class Exchange:
         """Raises ProviderError."""
         client, url = self._address()
         form = self.ask.form
-        return await client.open(url, self._body, form.headers if form.endpoint == self.target.wire else {})
+        return await client.open(url, self._bodies[0], form.headers if form.endpoint == self.target.wire else {})
 
     def clean(self, message: str) -> str:
         """A provider's words, without its key or ids."""

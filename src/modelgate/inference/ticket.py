@@ -167,10 +167,12 @@ class Ticket:
         request = self.request
         if isinstance(error, AccountFault):
             self._account_faults[request.provider] = f"{error.code}: {self.exchange.clean(error.message)}"
-        elif isinstance(error, BrokenAnswer):
+        if isinstance(error, BrokenAnswer):
             self.lose(self._charge(error.reply)[1][0], error.code)
         elif isinstance(error, OutcomeUnknown) and error.status is None:
             self.lose(request.estimated_provider_cost, error.code)
+        elif share := self.exchange.answered_share:
+            self.lose(round(request.estimated_provider_cost * share), error.code)
         if error.status:
             request.response_status = self.exchange.fault(error).status
 
