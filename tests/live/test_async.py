@@ -1,7 +1,10 @@
 """With Prefer: respond-async, a request is stored, run in the background and billed once."""
 
 import asyncio
+import json
+import tracemalloc
 from decimal import Decimal
+from io import BytesIO
 
 import pytest
 from sqlalchemy import select
@@ -12,7 +15,20 @@ from modelgate.inference.desk import Desk
 from modelgate.inference.tables import contents
 from modelgate.sandbox import answer_to
 from modelgate.server import serving
-from tests.live.calls import ASYNC, ask, charged_by, on_sqlite, question, queue, refusal, story, until
+from tests.live.calls import (
+    ASYNC,
+    CHAT,
+    ask,
+    charged_by,
+    on_sqlite,
+    path_of,
+    picture_question,
+    question,
+    queue,
+    refusal,
+    story,
+    until,
+)
 from tests.support.client import answer
 
 
@@ -201,3 +217,20 @@ async def test_an_alternatives_fault_counts_like_the_first_models(world, acme, f
         await world.wait(300)
     request = await acme.get(path)
     assert (request["status"], request["attempts"]) == (ending, 5)
+
+
+async def test_a_large_request_is_stored_without_many_copies_and_runs_whole(world, acme):
+    size = 4_000_000
+    body = picture_question(size)
+    data = BytesIO(json.dumps(body).encode())
+    await queue(acme)
+    tracemalloc.start()
+    try:
+        reply = await acme.call("POST", CHAT, headers=ASYNC, data=data)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 5 * size
+    await world.work()
+    ended = await acme.get(path_of(reply))
+    assert (ended["status"], ended["request"] == body) == ("completed", True)

@@ -52,7 +52,7 @@ class _Named(Struct):
     model: str
 
 
-def read_ask(form: Form, raw: bytes) -> Ask:
+def read_ask(form: Form, raw: bytes | msgspec.Raw) -> Ask:
     """Raises only BadRequest."""
     try:
         body: Any = _decode(raw)

@@ -28,6 +28,7 @@ from modelgate.inference.tables import contents, requests
 from modelgate.inference.ticket import NoAnswer, Ticket
 from modelgate.providers.base import OutcomeUnknown, Rejected
 from modelgate.routing import Target
+from modelgate.store.sql import total
 from modelgate.store.worker import IDLE_SECONDS
 
 SLOTS = 512
@@ -47,14 +48,16 @@ _is_due = (
 _any_due = select(requests.c.due_at).where(*_is_due).limit(1)
 _own_prompt = (contents.c.request_id == requests.c.id, contents.c.part == Part.PROMPT)
 _longest_due = (
-    select(requests, select(func.length(contents.c.content)).where(*_own_prompt).scalar_subquery())
+    select(requests, select(total(func.length(contents.c.content))).where(*_own_prompt).scalar_subquery())
     .where(*_is_due)
     .order_by(requests.c.due_at)
     .limit(bindparam("most"))
     .with_for_update(skip_locked=True, of=requests)
 )
-_prompts = select(contents.c.request_id, contents.c.content).where(
-    contents.c.request_id.in_(bindparam("ids", expanding=True)), contents.c.part == Part.PROMPT
+_prompts = (
+    select(contents.c.request_id, contents.c.content)
+    .where(contents.c.request_id.in_(bindparam("ids", expanding=True)), contents.c.part == Part.PROMPT)
+    .order_by(contents.c.piece.desc())
 )
 
 
@@ -70,16 +73,17 @@ class Prompt(Struct, array_like=True):
 class Claim(Struct, gc=False):
     owner: Owner
     request: Request
-    sealed_prompt: bytes
+    sealed_pieces: list[bytes]  # of its prompt, last first
+    size: int
     is_suspended: bool
 
 
 _decode_prompt = msgspec.json.Decoder(Prompt).decode
 
 
-def pack_prompt(ask: Ask, body: bytes, options: Sequence[Option]) -> bytes:
+def pack_prompt(form: Form, body: bytes, input_tokens: int, options: Sequence[Option]) -> bytes:
     frozen = [Raw(option.frozen) for option in options]
-    return msgspec.json.encode(Prompt(ask.form, Raw(body), ask.demand.input_tokens, frozen))
+    return msgspec.json.encode(Prompt(form, Raw(body), input_tokens, frozen))
 
 
 def body_of(prompt: bytes) -> Raw:
@@ -160,7 +164,7 @@ class Runner:
             for claim in claims:
                 node.enter(name)
                 self._by_tenant[claim.request.tenant_id] += 1
-                self._bytes_in_hand += len(claim.sealed_prompt)
+                self._bytes_in_hand += claim.size
                 task = asyncio.create_task(self._run_in_slot(claim, name))
                 self._running.add(task)
                 task.add_done_callback(self._running.discard)
@@ -177,17 +181,20 @@ class Runner:
             request = Request(*columns)
             request.status, request.node, request.due_at = Status.RUNNING, name, None
             request.attempts, request.started_at = request.attempts + 1, request.started_at or now
-            claimed.append((request.owner, request))
+            claimed.append(Claim(request.owner, request, [], size, False))
             if (room := room - size) <= 0:
                 break
         if not claimed:
             return []
-        save_requests(conn, [request for _, request in claimed])
-        prompts = {row[0]: row[1] for row in conn.execute(_prompts, {"ids": [each.id for _, each in claimed]}).all()}
-        policies = Policy.load_each(conn, {owner for owner, _ in claimed})
-        suspended = {owner for owner, policy in policies.items() if policy.suspended}
+        save_requests(conn, [claim.request for claim in claimed])
+        pieces = {claim.request.id: claim.sealed_pieces for claim in claimed}
+        for request_id, piece in conn.execute(_prompts, {"ids": list(pieces)}):
+            pieces[request_id].append(piece)
+        policies = Policy.load_each(conn, {claim.owner for claim in claimed})
+        for claim in claimed:
+            claim.is_suspended = bool(policies[claim.owner].suspended)
         self._desk.node.renew(conn, [name])
-        return [Claim(owner, request, prompts[request.id], owner in suspended) for owner, request in claimed]
+        return claimed
 
     async def _run_in_slot(self, claim: Claim, name: str) -> None:
         in_doubt, tenant = True, claim.request.tenant_id
@@ -198,7 +205,7 @@ class Runner:
             log.error("request_failed", request_id=claim.request.id, exc_info=not isinstance(error, Outage))
         finally:
             self._desk.node.leave(name, in_doubt)
-            self._bytes_in_hand -= len(claim.sealed_prompt)
+            self._bytes_in_hand -= claim.size
             self._by_tenant[tenant] -= 1
             if not self._by_tenant[tenant]:
                 del self._by_tenant[tenant]
@@ -211,12 +218,8 @@ class Runner:
         if claim.is_suspended:
             request.due_at = min(self._retry_time(request, None), request.expires_at)
             return await self._leave_unsent(claim, Status.QUEUED, None, None)
-        prompt = _decode_prompt(gate.vault.open(claim.sealed_prompt))
         try:
-            ask = read_ask(prompt.form, bytes(prompt.body))
-            ask.demand.input_tokens = prompt.input_tokens
-            options = [_thaw(bytes(frozen), request.endpoint) for frozen in prompt.options]
-            ticket = Ticket(self._desk, claim.owner, request, ask, options)
+            ticket = Ticket(self._desk, claim.owner, request, *self._unpack(claim))
         except BadRequest:
             # It was accepted by a version of the gateway with other rules.
             return await self._leave_unsent(claim, Status.FAILED, "validation", "request_not_sendable")
@@ -235,6 +238,16 @@ class Runner:
         else:
             await ticket.settle(answer.reply, answer.body, {Part.ANSWER: answer.body})
         return None
+
+    def _unpack(self, claim: Claim) -> tuple[Ask, list[Option]]:
+        """Each form of the prompt is let go once the next is made, as it may be large."""
+        plain = bytearray()
+        while claim.sealed_pieces:
+            plain += self._gate.vault.open(claim.sealed_pieces.pop())
+        prompt = _decode_prompt(plain)
+        ask = read_ask(prompt.form, prompt.body)
+        ask.demand.input_tokens = prompt.input_tokens
+        return ask, [_thaw(bytes(frozen), claim.request.endpoint) for frozen in prompt.options]
 
     async def _leave_unsent(self, claim: Claim, status: Status, error_class: str | None, code: str | None) -> None:
         request = claim.request

@@ -84,8 +84,10 @@ class Calls:
         request, node = ticket.request, self._desk.node
         if call.is_async:
             request.due_at = request.created_at
-            prompt = pack_prompt(ticket.exchange.ask, body, options)
-            stored = await self._desk.submit(Admit(key.owner, request, key, ticket.option.terms, prompt))
+            terms, input_tokens = ticket.option.terms, ticket.exchange.ask.demand.input_tokens
+            del ticket  # it has two more copies of the body
+            prompt = pack_prompt(call.form, body, input_tokens, options)
+            stored = await self._desk.submit(Admit(key.owner, request, key, terms, prompt))
             return Outcome(request) if stored is request else await self._replay(key, request, stored)
 
         name = request.node = node.enter()

@@ -19,7 +19,7 @@ from modelgate.errors import Refusal, TooLittleMoney, TooManyRequests
 from modelgate.gateway import Gateway
 from modelgate.inference.failures import error_of
 from modelgate.inference.passes import Pass, rules_of
-from modelgate.inference.records import Loss, Part, Request, Status, load_requests, save_requests, saving
+from modelgate.inference.records import Loss, Part, Request, Status, load_requests, save_content, save_requests, saving
 from modelgate.inference.tables import contents, provider_objects, request_rates, requests
 from modelgate.inference.tallies import RequestTallies
 from modelgate.money import Money
@@ -237,7 +237,7 @@ class SharedCommit:
             self._rows.append(request)
 
     def close(self) -> None:
-        conn, seal = self._conn, self._gate.vault.seal
+        conn = self._conn
         if self._rows:
             save_requests(conn, self._rows)
             if any(request.due_at for request in self._rows):
@@ -245,7 +245,7 @@ class SharedCommit:
         self._books.close()
         self._tallies.save(conn)
         if self._contents:
-            insert_many(conn, contents, {}, contents.c.keys(), [(*key, seal(plain)) for *key, plain in self._contents])
+            save_content(conn, self._gate.vault, self._contents)
         if self._objects:
             insert_many(conn, provider_objects, {}, provider_objects.c.keys(), self._objects)
         if self._rates:

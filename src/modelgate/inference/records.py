@@ -18,11 +18,14 @@ from modelgate.errors import NotFound
 from modelgate.inference.tables import contents, requests
 from modelgate.money import Money
 from modelgate.store.rows import Insert, RowsChange
+from modelgate.store.sql import insert_many
 from modelgate.store.vault import Vault
 
 ID_PREFIX = "req"
 LIFE_SECONDS = DAY
 ABSORBED = "overage absorbed"
+# Encrypting and storing a value each copy it several times, so content is kept in pieces.
+PIECE_BYTES = 250_000
 
 
 class Status(StrEnum):
@@ -162,5 +165,21 @@ def find_request(conn: Connection, caller: Caller, request_id: str) -> Request:
 def read_content(conn: Connection, vault: Vault, request: Request, now: float) -> dict[str, bytes]:
     if not request.has_content(now):
         return {}
-    parts = conn.execute(select(contents.c.part, contents.c.content).where(contents.c.request_id == request.id))
-    return {part: vault.open(content) for part, content in parts}
+    pieces = select(contents.c.part, contents.c.content).where(contents.c.request_id == request.id)
+    parts: dict[str, list[bytes]] = {}
+    for part, content in conn.execute(pieces.order_by(contents.c.piece)):
+        parts.setdefault(part, []).append(vault.open(content))
+    return {part: b"".join(plain) for part, plain in parts.items()}
+
+
+def save_content(conn: Connection, vault: Vault, parts: Sequence[tuple[str, str, bytes]]) -> None:
+    """Each is a request's id, a part and its plain content."""
+    rows: list[tuple[str, str, int, bytes]] = []
+    for request_id, part, plain in parts:
+        for piece, start in enumerate(range(0, len(plain) or 1, PIECE_BYTES)):
+            if piece:
+                # A large part is never in memory whole in its encrypted form.
+                insert_many(conn, contents, {}, contents.c.keys(), rows)
+                rows = []
+            rows.append((request_id, part, piece, vault.seal(plain[start : start + PIECE_BYTES])))
+    insert_many(conn, contents, {}, contents.c.keys(), rows)

@@ -69,6 +69,7 @@ contents = Table(
     metadata,
     Column("request_id", Name, primary_key=True),
     Column("part", Name, primary_key=True),
+    Column("piece", Integer, primary_key=True),
     sealed("content"),
 )
 

@@ -390,8 +390,9 @@ def upgrade() -> None:
         "request_contents",
         sa.Column("request_id", Name, nullable=False),
         sa.Column("part", Name, nullable=False),
+        sa.Column("piece", sa.Integer(), nullable=False),
         sa.Column("content", sa.LargeBinary(), nullable=False),
-        sa.PrimaryKeyConstraint("request_id", "part", name="request_contents_pkey"),
+        sa.PrimaryKeyConstraint("request_id", "part", "piece", name="request_contents_pkey"),
     )
     op.create_table(
         "request_rates",
