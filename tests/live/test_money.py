@@ -11,9 +11,12 @@ import pytest
 from aiohttp import web
 from sqlalchemy import update
 
+from modelgate.accounts.access import Owner
 from modelgate.clock import DAY
+from modelgate.dialects.types import BadRequest
 from modelgate.inference.asks import Form
 from modelgate.inference.calls import Call, Calls
+from modelgate.inference.changes import Admit, Refused
 from modelgate.inference.desk import Desk
 from modelgate.inference.tables import requests
 from modelgate.server import serving
@@ -316,10 +319,15 @@ async def test_a_call_that_is_stopped_while_it_waits_for_its_hold_holds_nothing(
 
     class Stopping(Desk):
         def submit(self, change):
-            asyncio.current_task().cancel()
+            if isinstance(change, Admit):
+                asyncio.current_task().cancel()
             return super().submit(change)
 
     async def read():
+        # Another call's commit is under way.
+        owner = Owner("acme", acme.key_id, None, None, None)
+        desk.submit(Refused(owner, "chat.completions", None, False, BadRequest("invalid_json", "", ""))).cancel()
+        await asyncio.sleep(0)
         return json.dumps(question()).encode()
 
     desk = Stopping(world.gate)
