@@ -28,6 +28,7 @@ from tests.live.calls import (
     refusal,
     story,
     until,
+    until_nothing_is_held,
 )
 from tests.support.client import answer
 
@@ -234,3 +235,20 @@ async def test_a_large_request_is_stored_without_many_copies_and_runs_whole(worl
     await world.work()
     ended = await acme.get(path_of(reply))
     assert (ended["status"], ended["request"] == body) == ("completed", True)
+
+
+async def test_large_requests_wait_for_room_and_small_ones_pass_them(world, acme, monkeypatch):
+    monkeypatch.setattr(background, "PROMPT_BYTES_IN_HAND", 100_000)
+    fault = world.sandbox.openai.fault("live", "hold")
+    large = [path_of(await acme.call("POST", CHAT, picture_question(100_000), ASYNC)) for _ in range(2)]
+    async with serving(world.gate, "worker"):
+        await fault.reached.wait()
+        path = await queue(acme, model="gemini")
+
+        async def is_served():
+            return (await acme.get(path))["status"] == "completed"
+
+        await until(is_served)
+        assert sorted([(await acme.get(each))["status"] for each in large]) == ["queued", "running"]
+        fault.release()
+        await until_nothing_is_held(acme)

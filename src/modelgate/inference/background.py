@@ -10,7 +10,7 @@ from functools import lru_cache
 import msgspec
 import structlog
 from msgspec import Raw, Struct
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Boolean, Connection, bindparam, func, select
 
 from modelgate.accounts.access import Owner, Policy
 from modelgate.billing.terms import Terms
@@ -35,20 +35,24 @@ SLOTS = 512
 # A tenant that has this many running waits, so that its backlog leaves room for the others.
 TENANT_SLOTS = 256
 PROMPT_BYTES_IN_HAND = 32_000_000
+# These go on while larger ones have taken all the room. All slots together hold less of them than that room.
+SMALL_PROMPT_BYTES = 50_000
 MAX_FAULTS = 5
 FIRST_PAUSE_SECONDS = 1
 LONGEST_PAUSE_SECONDS = 300
 
 log = structlog.get_logger()
 
+_own_prompt = (contents.c.request_id == requests.c.id, contents.c.part == Part.PROMPT)
+_size = select(total(func.length(contents.c.content))).where(*_own_prompt).scalar_subquery()
 _is_due = (
     requests.c.due_at <= bindparam("now"),
     requests.c.tenant_id.not_in(bindparam("crowding", expanding=True)),
+    bindparam("has_room", type_=Boolean) | (_size <= SMALL_PROMPT_BYTES),
 )
 _any_due = select(requests.c.due_at).where(*_is_due).limit(1)
-_own_prompt = (contents.c.request_id == requests.c.id, contents.c.part == Part.PROMPT)
 _longest_due = (
-    select(requests, select(total(func.length(contents.c.content))).where(*_own_prompt).scalar_subquery())
+    select(requests, _size)
     .where(*_is_due)
     .order_by(requests.c.due_at)
     .limit(bindparam("most"))
@@ -147,14 +151,14 @@ class Runner:
         crowding = [tenant for tenant, count in self._by_tenant.items() if count >= TENANT_SLOTS]
         busiest = max((count for count in self._by_tenant.values() if count < TENANT_SLOTS), default=0)
         most = min(SLOTS - self._by_tenant.total(), TENANT_SLOTS - busiest)
-        if not most or self._bytes_in_hand >= PROMPT_BYTES_IN_HAND:
+        if not most:
             return False
         if crowding:
             # Looking past a tenant's backlog reads all of it, so that is done only now and then.
             if time.monotonic() < self._crowded_look_at:
                 return False
             self._crowded_look_at = time.monotonic() + IDLE_SECONDS
-        due = {"now": gate.clock(), "crowding": crowding}
+        due = {"now": gate.clock(), "crowding": crowding, "has_room": self._bytes_in_hand < PROMPT_BYTES_IN_HAND}
         # An idle node looks before it takes the write lock.
         if (crowding or not self._running) and await gate.db.read(lambda conn: conn.scalar(_any_due, due)) is None:
             return False
@@ -178,12 +182,13 @@ class Runner:
     def _claim(self, conn: Connection, name: str, due: dict[str, object]) -> list[Claim]:
         now, room, claimed = self._gate.clock(), PROMPT_BYTES_IN_HAND - self._bytes_in_hand, []
         for *columns, size in conn.execute(_longest_due, due).all():
+            if room <= 0 and size > SMALL_PROMPT_BYTES:
+                continue
+            room -= size
             request = Request(*columns)
             request.status, request.node, request.due_at = Status.RUNNING, name, None
             request.attempts, request.started_at = request.attempts + 1, request.started_at or now
             claimed.append(Claim(request.owner, request, [], size, False))
-            if (room := room - size) <= 0:
-                break
         if not claimed:
             return []
         save_requests(conn, [claim.request for claim in claimed])
