@@ -19,7 +19,7 @@ COLUMNS = (
 )
 # Those of the export's own columns that still hold for one day's charges. `customer_cost` is a partner's only.
 OWN = (
-    *("model", "kind", "day", "key_id", "group_id", "project_id", "item_id", "custom_id"),
+    *("model", "kind", "day", "key_id", "group_id", "project_id", "item_id", "custom_id", "reused"),
     *("input", "cache_read", "cache_write", "output", "reasoning", "customer_cost", "retrieval_deadline"),
 )
 PRODUCT = "Model Gate"

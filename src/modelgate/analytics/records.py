@@ -11,7 +11,7 @@ from modelgate.analytics.selection import REQUESTS, Selection
 from modelgate.analytics.sums import sums, sums_of
 from modelgate.clock import DAY, iso_day, rfc3339
 from modelgate.gateway import Gateway
-from modelgate.jobs.batches import OUTCOME_OF_ITEM, PAGE_ITEMS
+from modelgate.jobs.batches import OUTCOME_OF_ITEM, PAGE_ITEMS, is_reused
 from modelgate.jobs.records import item_id
 from modelgate.jobs.tables import items, jobs, outcomes
 from modelgate.money import Money, format_money
@@ -41,7 +41,7 @@ class Source:
     as_text: Callable[[str], str]  # for what users wrote
 
     async def _jobs(self, by: Sequence[str]) -> AsyncIterator[Sequence[Record]]:
-        """The sums of each chosen job by these columns too, with its `no`, `status` and `delete_at`."""
+        """The sums of each chosen job by these columns too, with its `no`, `status`, `delete_at` and `reused`."""
         key = (job_totals.c.tenant_id, job_totals.c.job_id)
         ids = select(*key).distinct().where(*self.chosen.rows_of(job_totals)).order_by(*key).limit(PAGE_JOBS)
         groups = ("tenant_id", "job_id", *OWNER[1:], "kind", "day", *by)
@@ -52,7 +52,7 @@ class Source:
             if not found:
                 return ()
             page = sums_of(job_totals, self.chosen, groups, later, tuple_(*key) <= tuple(found[-1])).subquery()
-            query = select(page, jobs.c.no, jobs.c.status, jobs.c.delete_at).join(jobs, jobs.c.id == page.c.job_id)
+            query = select(page, *jobs.c["no", "status", "delete_at", "reused"]).join(jobs, jobs.c.id == page.c.job_id)
             return conn.execute(query.order_by(*(page.c[name] for name in groups))).all()
 
         after = ("", "")
@@ -127,7 +127,7 @@ class ItemRecords(Source):
     def columns(self) -> Sequence[str]:
         costs = ("cost",) if self.chosen.is_customer else ("cost", "customer_cost")
         item = ("job_id", "item_id", "custom_id", "model", "attempt", "status", "error_class")
-        return *item, *TOKENS, "usage_estimated", "charged_at", *costs, *WORK
+        return *item, *TOKENS, "reused", "usage_estimated", "charged_at", *costs, *WORK
 
     async def pages(self) -> Pages:
         async for found in self._jobs(()):
@@ -149,6 +149,7 @@ class ItemRecords(Source):
             *(item.position, item.custom_id, item.route, outcome.estimated, outcome.ended_at),
             *(outcome.cost, outcome.customer_cost, item.attempt, outcome.status, outcome.error_class),
             *(outcome[name] for name in TOKENS),
+            is_reused(job),
         ).join_from(items, outcomes, OUTCOME_OF_ITEM)
         ended = [item.job == job.no, item.position > after, outcome.position > after, outcome.retried == 0]
         if model := self.chosen.equal.get("model"):
@@ -175,7 +176,7 @@ class ItemRecords(Source):
         rows = conn.execute(query.order_by(request.id).limit(PAGE_ITEMS)).all()
         page = [
             (
-                *(None, row.id, None, self.as_text(row.model), *row[6:14], row.estimated, rfc3339(row.ended_at)),
+                *(None, row.id, None, self.as_text(row.model), *row[6:14], False, row.estimated, rfc3339(row.ended_at)),
                 *(*self._costs(row.cost, row.customer_cost, bool(row.customer_id)), *_work(row, row.delete_at)),
             )
             for row in rows

@@ -10,6 +10,7 @@ from modelgate.clock import DAY
 from modelgate.errors import TooLittleMoney
 from modelgate.gateway import Gateway
 from modelgate.jobs.drafts import require_draft
+from modelgate.jobs.matches import leave_out_matches
 from modelgate.jobs.quote import RouteQuote, quote_job
 from modelgate.jobs.records import find_job
 from modelgate.jobs.submit import require_money
@@ -20,6 +21,7 @@ from modelgate.providers.capabilities import provider_profile
 class ModelQuote(Output):
     model: str
     items: int
+    reused_items: int
     input_tokens: int
     estimated: ShownAmount
     highest: ShownAmount
@@ -34,7 +36,7 @@ class Quote(Output):
 
 
 class QuotedJob(Job):
-    """`cost.estimated` and `cost.reserved` are what a submit would expect and hold now."""
+    """`cost.estimated`, `cost.reserved` and `reused_items` are what a submit would expect, hold and reuse now."""
 
     quote: Quote
 
@@ -47,6 +49,7 @@ def read_quote(conn: Connection, gate: Gateway, caller: Caller, job_id: str) -> 
     job = find_job(conn, caller, job_id)
     require_draft(job)
     quote = quote_job(conn, gate, job, caller.taking_over(Owner.of(job)))
+    leave_out_matches(conn, caller, job, quote, gate.clock())
     shortfall = None
     try:
         require_money(Budget.load(conn, Policy.load(conn, quote.owner), quote.terms, gate.clock()), caller, job, quote)
@@ -57,6 +60,7 @@ def read_quote(conn: Connection, gate: Gateway, caller: Caller, job_id: str) -> 
         ModelQuote(
             model=name,
             items=part.items,
+            reused_items=part.reused,
             input_tokens=part.input_tokens,
             estimated=shown(part.estimated),
             highest=shown(part.highest),
@@ -66,7 +70,7 @@ def read_quote(conn: Connection, gate: Gateway, caller: Caller, job_id: str) -> 
     ]
     cost = Cost(estimated=shown(quote.estimated), reserved=shown(quote.hold), held=0, settled=0)
     summary = Quote(highest=shown(quote.highest), affordable=shortfall is None, shortfall=shortfall, models=models)
-    return QuotedJob(**{**dict(job_view(conn, caller, job)), "cost": cost}, quote=summary)
+    return QuotedJob(**{**dict(job_view(conn, caller, job)), "cost": cost, "reused_items": quote.reused}, quote=summary)
 
 
 def _notes(part: RouteQuote) -> list[str]:

@@ -59,6 +59,7 @@ class JobOptions(Items):
     model: Label | None = Field(None, description="Replaces every item's own.")
     metadata: Annotated[dict[str, Any], AfterValidator(_check_metadata)] = Field(default_factory=dict)
     max_attempts: Annotated[int, Field(ge=1, le=10, strict=True)] = 3
+    reuse: StrictBool = Field(False, description="Answer an item that was completed before from that answer, free.")
     max_cost: Amount | None = None
     expires_at: Time | None = None
 

@@ -54,6 +54,7 @@ def show_quote(job: Json, file: TextIO) -> None:
     rows = [(m["model"], f"{m['items']:,}", f"{m['input_tokens']:,}", m["estimated"], m["highest"]) for m in models]
     show_table(rows, header, header[1:], file)
     totals = [
+        *_reuse_rows([job]),
         ("Expected", f"{cost['estimated']} USD"),
         ("Highest", f"{job['quote']['highest']} USD, if every answer is as long as it can be"),
         ("To hold", f"{cost['reserved']} USD; what is not used goes back"),
@@ -65,6 +66,7 @@ def bill_rows(jobs: Sequence[Json], counts: Mapping[str, int], errors: Mapping[s
     """For a job and its retries."""
     rows = [("Job", f"{job['job_id']} ({state_in_words(job)})") for job in jobs]
     rows.append(("Items", _listed({state: counts.get(state, 0) for state in ITEM_STATES})))
+    rows += _reuse_rows([job for job in jobs if job["submitted_at"]])
     if any(errors.values()):
         rows.append(("Errors", _listed(errors)))
     return rows + [(kind.title(), f"{total_cost(jobs, kind)} USD") for kind in ("estimated", "settled", "held")]
@@ -98,6 +100,14 @@ def show_jobs(jobs: Sequence[Json]) -> None:
         for job in jobs
     ]
     show_table(rows, header, header[2:4])
+
+
+def _reuse_rows(jobs: Sequence[Json]) -> list[tuple[str, str]]:
+    if not any(job["reuse"] for job in jobs):
+        return []
+    if all(job["storage"] == "metadata" for job in jobs):
+        return [("Reused", "nothing: metadata storage keeps no answers")]
+    return [("Reused", f"{count_of(sum(job['reused_items'] for job in jobs), 'item')}, free")]
 
 
 def _listed(counts: Mapping[str, int]) -> str:

@@ -51,7 +51,7 @@ class ManifestRun:
             job = await (new_draft if self.fresh else find_or_make)(self.api, self.order)
             if job["status"] != "draft":
                 return self._rejoined(job)
-            if not self.order.has_limit_of(job):
+            if not self.order.has_limit_of(job) or job["reuse"] != self.order.reuse:
                 await drop_draft(self.api, job)
                 continue
             try:
@@ -90,6 +90,9 @@ class ManifestRun:
         self._if_stopped = [f"Job {job_id} may have been submitted. To go on, {self._how_to_rejoin()}."]
         job = await self.api.post(job_path(job_id, "submit"), once="run-submit")
         say(f"Submitted job {job_id}.")
+        if (gone := quoted["reused_items"] - job["reused_items"]) > 0:
+            held = job["cost"]["reserved"]
+            say(f"{count_of(gone, 'item')} can no longer be reused and will be paid for, so {held} USD is held.")
         return job
 
     async def _upload(self, job_id: str) -> None:
@@ -136,6 +139,7 @@ class ManifestRun:
         if self.as_json:
             counts = {"submitted": total, **{state: tally.counts[state] for state in ITEM_STATES}}
             bill = {"counts": counts, "error_counts": tally.errors, "settled": total_cost(jobs, "settled")}
+            bill["reused_items"] = sum(each["reused_items"] for each in jobs)
             show_json({**job, "retries": retries, "bill": bill, "output": str(self.output.path)})
         else:
             rows = [*bill_rows(jobs, tally.counts, tally.errors), ("Results", str(self.output.path))]

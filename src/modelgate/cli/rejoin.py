@@ -23,10 +23,11 @@ class Order:
     endpoint: str
     model: str | None
     max_cost: str | None
+    reuse: bool
 
     @property
     def identity(self) -> str:
-        """`max_cost` is left out: another limit is no reason to pay for the same answers again."""
+        """`max_cost` and `reuse` are left out: neither is a reason to pay for the same answers again."""
         return hashlib.sha256(json.dumps([self.digest, self.model, self.endpoint]).encode()).hexdigest()
 
     def has_limit_of(self, job: Json) -> bool:
@@ -36,7 +37,7 @@ class Order:
 async def new_draft(api: Client, order: Order, once: str | None = None) -> Json:
     metadata = {INPUT_KEY: order.identity} | ({MAX_COST_KEY: order.max_cost} if order.max_cost else {})
     draft = {"endpoint": order.endpoint, "model": order.model, "max_cost": order.max_cost, "metadata": metadata}
-    return await api.post("/v1/jobs", draft, once)
+    return await api.post("/v1/jobs", draft | {"reuse": order.reuse}, once)
 
 
 async def find_or_make(api: Client, order: Order) -> Json:

@@ -27,6 +27,7 @@ def run(
     max_cost: MaxCost = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Accept the quote without being asked.")] = False,
     fresh: Annotated[bool, typer.Option("--fresh", help="Start, and pay for, another job on the same input.")] = False,
+    reuse: Annotated[bool, typer.Option("--reuse", help="Take answers that you have had before, free.")] = False,
     endpoint: Annotated[Endpoint | None, typer.Option(help="The dialect of FILE. Default: by its first line.")] = None,
     prompt: table_options.Prompt = None,
     system: table_options.System = None,
@@ -68,12 +69,12 @@ def run(
         if plan and model:
             async with TableFile(file, plan).opened() as table, connect(data, config, workers=True) as api:
                 await table.settle(api, model, endpoint, output)
-                order = Order(await table.digest(), table.endpoint, model, max_cost)
+                order = Order(await table.digest(), table.endpoint, model, max_cost, reuse)
                 out = output_or(f".{table.answers_as}")
                 return await TableRun(api, table, order, out, yes, fresh, as_json).carry_out()
         manifest = ManifestFile(file)
         out = output_or(".jsonl")
-        order = Order(await manifest.digest(), endpoint or manifest.endpoint, model, max_cost)
+        order = Order(await manifest.digest(), endpoint or manifest.endpoint, model, max_cost, reuse)
         async with connect(data, config, workers=True) as api:
             return await ManifestRun(api, manifest, order, out, yes, fresh, as_json).carry_out()
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, and_, exists, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, and_, exists, false, func, insert, select, update
 
 from modelgate.jobs.states import BATCH_TASK, UNSETTLED, BatchState, Waiting
-from modelgate.jobs.tables import batches, items, outcomes
+from modelgate.jobs.tables import batches, items, outcomes, reused_answers
 from modelgate.store.sql import Record
 from modelgate.store.tasks import schedule
 
@@ -16,6 +16,12 @@ OUTCOME_OF_ITEM = and_(
     outcomes.c.job == items.c.job, outcomes.c.position == items.c.position, outcomes.c.attempt == items.c.attempt
 )
 IS_OPEN = ~exists().where(OUTCOME_OF_ITEM)
+_HAS_COPY = exists().where(reused_answers.c.job == items.c.job, reused_answers.c.position == items.c.position)
+
+
+def is_reused(job: Record) -> ColumnElement[bool]:
+    """Whether an item of the job is answered from an earlier one."""
+    return _HAS_COPY if job.reused else false()
 
 
 def add_batch(
@@ -28,6 +34,7 @@ def add_batch(
     size: int,
     not_before: float,
     waiting_reason: Waiting | None = None,
+    reused: bool = False,
 ) -> None:
     """Queue the items of one route and attempt that lie in a range."""
     new = insert(batches).values(
@@ -40,7 +47,8 @@ def add_batch(
         first_position=first_position,
         last_position=last_position,
         size=size,
-        state=BatchState.WAITING,
+        reused=reused if job.reused else None,
+        state=BatchState.REUSING if reused else BatchState.WAITING,
         waiting_reason=waiting_reason,
         not_before=not_before,
     )
@@ -77,6 +85,7 @@ def members(batch: Record, attempt: int | None = None, after: int = 0) -> Column
         # Adding zero keeps the planner to the range of the primary key, whatever it believes of other indexes.
         items.c.attempt + 0 == (attempt or batch.attempt),
         items.c.route == batch.route,
+        *(() if batch.reused is None else [_HAS_COPY if batch.reused else ~_HAS_COPY]),
     )
 
 

@@ -11,10 +11,11 @@ from modelgate.errors import Invalid, NotFound, Outage
 from modelgate.gateway import Gateway
 from modelgate.ids import new_id
 from modelgate.jobs.editing import Reply, editing
-from modelgate.jobs.intake import delete_items, take_in, undo_append
+from modelgate.jobs.intake import delete_copies, delete_items, take_in, undo_append
 from modelgate.jobs.manifest import Chunk
 from modelgate.jobs.quote import quote_job
 from modelgate.jobs.records import change_job, find_job, item_position, job_folder, load_job, require_status
+from modelgate.jobs.reuse import copy_answers
 from modelgate.jobs.states import Status
 from modelgate.jobs.submit import submit_quoted
 from modelgate.jobs.tables import items, jobs
@@ -82,6 +83,7 @@ async def quote_and_submit(gate: Gateway, lease: Lease, caller: Caller, job: Rec
     # The quote reads every item, so it is made outside the transaction that locks the tenant.
     async with counting_refusals(gate, job):
         quote = await gate.db.read(quote_job, gate, job, caller.taking_over(Owner.of(job)))
+    await copy_answers(gate, lease, caller, job, quote)
     return await lease.write(lambda conn: reply(conn, submit_quoted(conn, caller, job, quote, gate.clock())))
 
 
@@ -114,6 +116,7 @@ async def tidy(gate: Gateway, lease: Lease) -> Record | None:
     if job is None or job.status != Status.HIDDEN:
         return job and await undo_append(gate, lease, job)
     await delete_items(lease, job, after=0)
+    await delete_copies(lease, job)
     await gate.blobs.delete_folder(job_folder(job))
     await lease.write(lambda conn: conn.execute(delete(jobs).where(jobs.c.no == job.no)))
     return None

@@ -4,15 +4,15 @@ from collections.abc import AsyncIterable
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, delete, exc, select
+from sqlalchemy import Connection, Table, delete, exc, select
 
 from modelgate.accounts.access import Policy
 from modelgate.errors import Problem, TooLarge
 from modelgate.gateway import Gateway
 from modelgate.jobs.manifest import Chunk
 from modelgate.jobs.preflight import ITEM_COLUMNS, MAX_PROBLEMS, Preflight, refusal
-from modelgate.jobs.records import change_job, input_folder
-from modelgate.jobs.tables import items
+from modelgate.jobs.records import change_job, input_folder, output_folder
+from modelgate.jobs.tables import items, reused_answers
 from modelgate.jobs.tallies import counting_refusals
 from modelgate.store.sql import Record, insert_many
 from modelgate.store.tasks import Lease, if_lease_lost
@@ -79,20 +79,28 @@ async def _store(
 
 
 async def undo_append(gate: Gateway, lease: Lease, job: Record) -> Record:
-    """Remove what an append that did not finish has left."""
+    """Remove what an append, or a submit's copying of answers, has left unfinished."""
     if not job.appending:
         return job
     await delete_items(lease, job, after=job.last_position)
     await gate.blobs.delete_folder(f"{input_folder(job)}/{job.appending}")
+    if job.reuse:
+        await delete_copies(lease, job)
+        await gate.blobs.delete_folder(f"{output_folder(job)}/{job.appending}")
     return await lease.write(change_job, job, appending=None)
 
 
-async def delete_items(lease: Lease, job: Record, after: int) -> None:
+async def delete_copies(lease: Lease, job: Record) -> None:
+    if job.reuse:
+        await delete_items(lease, job, after=0, table=reused_answers)
+
+
+async def delete_items(lease: Lease, job: Record, after: int, table: Table = items) -> None:
     """In short transactions, so that other writers are not kept waiting."""
-    later = (items.c.job == job.no, items.c.position > after)
-    some = select(items.c.position).where(*later).order_by(items.c.position).limit(DELETE_ROWS).subquery()
+    later = (table.c.job == job.no, table.c.position > after)
+    some = select(table.c.position).where(*later).order_by(table.c.position).limit(DELETE_ROWS).subquery()
     bound = select(some.c.position).order_by(some.c.position.desc()).limit(1).scalar_subquery()
-    while await lease.write(lambda conn: conn.execute(delete(items).where(*later, items.c.position <= bound)).rowcount):
+    while await lease.write(lambda conn: conn.execute(delete(table).where(*later, table.c.position <= bound)).rowcount):
         pass
 
 

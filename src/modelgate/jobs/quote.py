@@ -1,5 +1,6 @@
 """Prices a draft under today's rules. Holds nothing and sends nothing."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, func, select
@@ -27,10 +28,21 @@ class RouteQuote:
     first_position: int
     last_position: int = 0
     items: int = 0
+    reused: int = 0  # of the items; the amounts leave them out
     input_tokens: int = 0
     estimated: Money = 0
     hold: Money = 0
     highest: Money = 0
+
+    def add_cost(self, count: int, size: Sequence[int]) -> None:
+        self.input_tokens += count * size[0]
+        self.estimated += count * self.pricing.estimate(*size)
+        self.hold += count * self.pricing.share(*size)
+        self.highest += count * self.pricing.highest(*size)
+
+    def leave_out(self, count: int, size: Sequence[int]) -> None:
+        self.reused += count
+        self.add_cost(-count, size)
 
 
 @dataclass
@@ -38,6 +50,10 @@ class Quote:
     owner: Owner
     terms: Terms
     routes: dict[str, RouteQuote] = field(default_factory=dict)
+
+    @property
+    def reused(self) -> int:
+        return sum(part.reused for part in self.routes.values())
 
     @property
     def estimated(self) -> Money:
@@ -77,10 +93,7 @@ def quote_job(conn: Connection, gate: Gateway, job: Record, owner: Owner) -> Quo
         part = quote.routes[name]
         part.first_position, part.last_position = min(part.first_position, first), max(part.last_position, last)
         part.items += count
-        part.input_tokens += count * size[0]
-        part.estimated += count * part.pricing.estimate(*size)
-        part.hold += count * part.pricing.share(*size)
-        part.highest += count * part.pricing.highest(*size)
+        part.add_cost(count, size)
     return quote
 
 

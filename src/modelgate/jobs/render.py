@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import msgspec
 
@@ -13,6 +13,8 @@ from modelgate.jobs.records import input_folder
 from modelgate.jobs.step import BatchStep
 from modelgate.money import Money
 from modelgate.store.sql import Record
+
+Sized = TypeVar("Sized", bound=Sequence[Any])
 
 PAGE_BYTES = 2_000_000
 # Sent even when the money left would not cover their worst case: only their answers can show what the rest will cost.
@@ -108,7 +110,7 @@ class Manifest:
         return self.exposure > self._max_exposure
 
 
-def pages_by_size(rows: Sequence[Record]) -> Iterator[Sequence[Record]]:
+def pages_by_size(rows: Sequence[Sized]) -> Iterator[Sequence[Sized]]:
     """Cut rows whose last column is a length, so that no page's content outgrows memory."""
     first = size = 0
     for end, row in enumerate(rows, 1):

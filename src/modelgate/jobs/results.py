@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Connection, and_, func, select
 from modelgate.accounts.access import Caller
 from modelgate.errors import Outage
 from modelgate.gateway import Gateway
-from modelgate.jobs.batches import OUTCOME_OF_ITEM, PAGE_ITEMS
+from modelgate.jobs.batches import OUTCOME_OF_ITEM, PAGE_ITEMS, is_reused
 from modelgate.jobs.failures import OWN, standard_message, status_of_class
 from modelgate.jobs.pricing import route_of
 from modelgate.jobs.records import has_output, item_id, output_folder
@@ -52,6 +52,7 @@ class Item(Struct, gc=False):
     usage: ItemUsage | None
     usage_estimated: bool
     cost: str | None
+    reused: bool
     attempt: int
     retry_of_item_id: str | None
     request_hash: str
@@ -76,6 +77,7 @@ class ItemReader:
             *(outcome.status, outcome.error_class, outcome.error_code, outcome.response_hash, outcome.estimated),
             *(outcome.input, outcome.cache_read, outcome.cache_write, outcome.output, outcome.reasoning),
             outcome.customer_cost if self.in_customer_price else outcome.cost,
+            is_reused(self.job),
             *(item.reply_form, outcome.blob, outcome.start, outcome.length),
         ).outerjoin_from(items, outcomes, OUTCOME_OF_ITEM)
         is_last_attempt = func.coalesce(outcome.retried, 0) == 0
@@ -125,7 +127,7 @@ class ItemReader:
         job_id = self.job.id
         for row, content in zip(rows, contents, strict=True):
             (position, attempt, custom_id, request_hash, earlier_attempt, status, error_class, code, response_hash,
-             estimated, input_, cache_read, cache_write, output, reasoning, cost, _, _, _, _) = row  # fmt: skip
+             estimated, input_, cache_read, cache_write, output, reasoning, cost, reused, _, _, _, _) = row  # fmt: skip
             error = retry_of = None
             if error_class:
                 reason = "" if response_hash else bytes(content).decode()
@@ -144,6 +146,7 @@ class ItemReader:
                     ItemUsage(input_, cache_read, cache_write, output, reasoning) if status else None,
                     estimated == 1,
                     format_money(cost) if status else None,
+                    reused if status else False,
                     attempt,
                     retry_of,
                     request_hash,

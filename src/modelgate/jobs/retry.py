@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 # The same request may work next time. It will not after `validation`, unless the model changes, nor after `safety`.
 USUAL_CLASSES = ("provider", "rate_limit", "expired", "provider_account", "lost", "cancelled")
-INHERITED = ("endpoint", "model", "metadata", "max_attempts")
+INHERITED = ("endpoint", "model", "metadata", "max_attempts", "reuse")
 
 
 @dataclass(frozen=True)

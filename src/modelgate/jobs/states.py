@@ -35,13 +35,14 @@ class BatchState(StrEnum):
     CONFIRMING = "confirming"  # the create had no answer: looking for the batch
     OPEN = "open"  # the provider has it
     ENDING = "ending"  # its items are being ended by its verdict, with no results
+    REUSING = "reusing"  # its items have earlier answers, and go to no provider
     CLEANING = "cleaning"  # done with its items; deleting what the provider stores
     KEPT = "kept"  # its results stay at the provider, which holds the only copy
     CLOSED = "closed"
 
 
 IN_FLIGHT = (BatchState.UPLOADING, BatchState.CREATING, BatchState.CONFIRMING, BatchState.OPEN)
-UNSETTLED = (BatchState.WAITING, *IN_FLIGHT, BatchState.ENDING)
+UNSETTLED = (BatchState.WAITING, *IN_FLIGHT, BatchState.ENDING, BatchState.REUSING)
 
 
 class Waiting(StrEnum):

@@ -16,6 +16,7 @@ from modelgate.jobs.finish import finish_if_done
 from modelgate.jobs.lanes import give_turn
 from modelgate.jobs.retention import erase
 from modelgate.jobs.send import doubt, recover_upload, send
+from modelgate.jobs.settle_reused import settle_reused
 from modelgate.jobs.states import ACTIVE, BATCH_TASK, JOB_TASK, LANE_TASK, BatchState, Status
 from modelgate.jobs.step import AT_ONCE, BatchStep
 from modelgate.jobs.tables import jobs
@@ -32,6 +33,7 @@ BATCH_STEPS: dict[str, Callable[[BatchStep], Awaitable[float | None]]] = {
     BatchState.CONFIRMING: confirm,
     BatchState.OPEN: poll,
     BatchState.ENDING: end_without_results,
+    BatchState.REUSING: settle_reused,
     BatchState.CLEANING: clean_up,
 }
 

@@ -7,7 +7,7 @@ from modelgate.accounts.access import Caller
 from modelgate.billing.ledger import Book
 from modelgate.billing.limits import Budget
 from modelgate.clock import DAY
-from modelgate.errors import Invalid, TooLittleMoney
+from modelgate.errors import Conflict, Invalid, TooLittleMoney
 from modelgate.jobs.batches import add_batch
 from modelgate.jobs.quote import Quote
 from modelgate.jobs.records import change_job, lock_job
@@ -27,6 +27,8 @@ def submit_quoted(conn: Connection, caller: Caller, job: Record, quote: Quote, n
         raise Invalid("expires_at_passed", "This job's expires_at has passed.", "expires_at")
     book = Book.open(conn, job.id, quote.owner, quote.terms, now)
     book.policy.require_active()
+    if quote.reused and book.policy.tenant.storage == "metadata":
+        raise Conflict("storage_changed", "This account's storage changed during the submit. Submit again.")
     require_money(Budget.load(conn, book.policy, quote.terms, now), caller, job, quote)
     book.note("batch.estimated", quote.estimated)
     book.note("batch.reserved", quote.hold, held_change=quote.hold)
@@ -37,6 +39,8 @@ def submit_quoted(conn: Connection, caller: Caller, job: Record, quote: Quote, n
         job,
         **quote.owner.columns,
         status=Status.QUEUED,
+        appending=None,
+        reused=quote.reused,
         storage="metadata" if book.policy.tenant.storage == "metadata" else job.storage,
         terms=msgspec.to_builtins(quote.terms),
         routes={name: msgspec.to_builtins(part.route) for name, part in quote.routes.items()},
@@ -50,7 +54,9 @@ def submit_quoted(conn: Connection, caller: Caller, job: Record, quote: Quote, n
     )
     count_job(conn, job, now, _tallies(quote))
     for name, part in quote.routes.items():
-        add_batch(conn, job, name, 1, part.first_position, part.last_position, part.items, now)
+        for size, reused in (part.reused, True), (part.items - part.reused, False):
+            if size:
+                add_batch(conn, job, name, 1, part.first_position, part.last_position, size, now, reused=reused)
     # The earliest that the content can go. The real date is set when the job ends.
     return change_job(conn, job, delete_at=delete_time(job, book.policy.tenant, now))
 

@@ -21,6 +21,7 @@ jobs = Table(
     Column("max_attempts", Integer, nullable=False),
     Column("max_cost", Amount),
     Column("storage", Text, nullable=False),
+    Column("reuse", Boolean, nullable=False, default=False),
     Column("retry_of_job_id", Name, index=True),
     Column("input_file_id", Name, index=True),  # the upload that its manifest came from
     # The manifest. Rows past `last_position` belong to the append in `appending`, and do not count yet.
@@ -34,6 +35,7 @@ jobs = Table(
     Column("failed", Integer, nullable=False, default=0),
     Column("expired", Integer, nullable=False, default=0),
     Column("cancelled", Integer, nullable=False, default=0),
+    Column("reused", Integer, nullable=False, default=0),  # fixed at submit; each completes
     Column("error_counts", Document, nullable=False, default=dict),
     Column("has_fault", Boolean, nullable=False, default=False),  # a whole provider batch failed or was lost
     # Money.
@@ -133,6 +135,19 @@ outcomes = Table(
     sqlite_with_rowid=False,
 )
 
+# An earlier answer, copied into the job's own folder. A draft's rows belong to the submit in `appending`.
+reused_answers = Table(
+    "reused_answers",
+    metadata,
+    Column("job", BigInteger, primary_key=True),
+    Column("position", BigInteger, primary_key=True),
+    Column("response_hash", Text, nullable=False),
+    Column("blob", Text, nullable=False),
+    Column("start", Integer, nullable=False),
+    Column("length", Integer, nullable=False),
+    sqlite_with_rowid=False,
+)
+
 # One try at sending some items: those of one route and attempt whose positions lie in a range.
 batches = Table(
     "provider_batches",
@@ -147,6 +162,7 @@ batches = Table(
     Column("first_position", BigInteger, nullable=False),
     Column("last_position", BigInteger, nullable=False),
     Column("size", Integer, nullable=False),
+    Column("reused", Boolean),  # if its job has reused items: whether it takes only those, or only the others
     Column("state", Text, nullable=False),
     Column("waiting_reason", Text),
     Column("not_before", Moment, nullable=False),

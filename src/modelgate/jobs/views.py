@@ -42,6 +42,8 @@ class Job(Output):
     status: str
     waiting_reason: str | None
     counts: Counts
+    reuse: bool
+    reused_items: int = Field(description="How many items are answered from earlier ones, free.")
     cost: Cost
     created_at: ShownTime
     submitted_at: ShownTime | None
@@ -81,6 +83,7 @@ def show_job(job: Record, waiting_reason: str | None, in_customer_price: bool) -
         job_id=job.id,
         waiting_reason=waiting_reason,
         counts=Counts(**job._mapping, pending=pending(job)),
+        reused_items=job.reused,
         cost=cost,
         retrieval_deadline=job.delete_at,
         input_stored=has_input(job),

@@ -478,6 +478,17 @@ def upgrade() -> None:
     )
     op.create_index("requests_by_tenant_id_id", "requests", ["tenant_id", "id"])
     op.create_table(
+        "reused_answers",
+        sa.Column("job", sa.BigInteger(), nullable=False),
+        sa.Column("position", sa.BigInteger(), nullable=False),
+        sa.Column("response_hash", sa.Text(), nullable=False),
+        sa.Column("blob", sa.Text(), nullable=False),
+        sa.Column("start", sa.Integer(), nullable=False),
+        sa.Column("length", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("job", "position", name="reused_answers_pkey"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
         "tasks",
         sa.Column("kind", Name, nullable=False),
         sa.Column("ref", Name, nullable=False),
@@ -521,6 +532,7 @@ def upgrade() -> None:
         sa.Column("max_attempts", sa.Integer(), nullable=False),
         sa.Column("max_cost", sa.BigInteger(), nullable=True),
         sa.Column("storage", sa.Text(), nullable=False),
+        sa.Column("reuse", sa.Boolean(), nullable=False),
         sa.Column("retry_of_job_id", Name, nullable=True),
         sa.Column("input_file_id", Name, nullable=True),
         sa.Column("last_position", sa.BigInteger(), nullable=False),
@@ -532,6 +544,7 @@ def upgrade() -> None:
         sa.Column("failed", sa.Integer(), nullable=False),
         sa.Column("expired", sa.Integer(), nullable=False),
         sa.Column("cancelled", sa.Integer(), nullable=False),
+        sa.Column("reused", sa.Integer(), nullable=False),
         sa.Column("error_counts", sa.JSON(), nullable=False),
         sa.Column("has_fault", sa.Boolean(), nullable=False),
         sa.Column("terms", sa.JSON(), nullable=True),
@@ -645,6 +658,7 @@ def upgrade() -> None:
         sa.Column("first_position", sa.BigInteger(), nullable=False),
         sa.Column("last_position", sa.BigInteger(), nullable=False),
         sa.Column("size", sa.Integer(), nullable=False),
+        sa.Column("reused", sa.Boolean(), nullable=True),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("waiting_reason", sa.Text(), nullable=True),
         sa.Column("not_before", sa.Double(), nullable=False),
