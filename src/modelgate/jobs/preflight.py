@@ -9,7 +9,7 @@ import msgspec
 
 from modelgate.accounts.access import Policy
 from modelgate.dialects import check_fit, inspect_request, render_request
-from modelgate.dialects.types import BadRequest, Body, Demand
+from modelgate.dialects.types import BadRequest, Body, Demand, Endpoint
 from modelgate.errors import Forbidden, Invalid, Problem, Refusal, TooLarge
 from modelgate.gateway import Gateway
 from modelgate.jobs.manifest import BadLine, Chunk, read_line, too_long
@@ -54,6 +54,31 @@ class Candidate:
     target: Target
     max_request_bytes: int
     max_inputs: float
+
+    @staticmethod
+    def of(gate: Gateway, target: Target) -> "Candidate":
+        limits = gate.limits(target.route.provider)
+        framing = gate.adapter(target.route.provider).framing(target.wire, target.route.model)
+        overhead = len(framing.head + framing.line(LONGEST_ITEM_ID, b"{}") + framing.tail)
+        return Candidate(target, limits.max_batch_bytes - overhead, limits.max_batch_inputs or float("inf"))
+
+    def check(self, endpoint: Endpoint, body: Body, demand: Demand, size: int) -> bool:
+        """Raise BadRequest unless a batch can hold the request. Returns whether it is sent unchanged."""
+        target = self.target
+        check_fit(demand, target.profile, batch=True)
+        sent = render_request(endpoint, target.wire, body, target.profile, target.route.max_output_tokens, batch=True)
+        if (size if sent is body else len(_encode(sent))) > self.max_request_bytes:
+            message = f"A request in a batch of this model may have {self.max_request_bytes:,} bytes at most."
+            raise BadRequest("request_too_large", "", message)
+        if demand.inputs > self.max_inputs:
+            message = f"A batch of this model takes at most {self.max_inputs:,} inputs."
+            raise BadRequest("request_too_large", "input", message)
+        return sent is body
+
+
+def takes_batches(gate: Gateway, target: Target) -> bool:
+    endpoints = gate.config.providers[target.route.provider].batch_endpoints
+    return target.route.provider in gate.adapters and (endpoints is None or target.wire in endpoints)
 
 
 class Preflight:
@@ -121,44 +146,22 @@ class Preflight:
             raise BadRequest("missing_model", "model", "Name a model in the request, or one for the whole job.")
         reasons = []
         for candidate in self._candidates.get(model) or self._look_up(model):
-            target = candidate.target
             try:
-                check_fit(demand, target.profile, batch=True)
-                sent = render_request(
-                    self._endpoint, target.wire, body, target.profile, target.route.max_output_tokens, batch=True
-                )
-                if (size if sent is body else len(_encode(sent))) > candidate.max_request_bytes:
-                    message = f"A request in a batch of {model} may have {candidate.max_request_bytes:,} bytes at most."
-                    raise BadRequest("request_too_large", "", message)
-                if demand.inputs > candidate.max_inputs:
-                    message = f"A batch of {model} takes at most {candidate.max_inputs:,} inputs."
-                    raise BadRequest("request_too_large", "input", message)
+                return candidate.target.route.name, int(candidate.check(self._endpoint, body, demand, size))
             except BadRequest as reason:
                 reasons.append(reason)
-            else:
-                return target.route.name, int(sent is body)
         raise reasons[0]
 
     def _look_up(self, model: str) -> list[Candidate]:
         if len(self._candidates) == MAX_MODELS:
             raise BadRequest("too_many_models", "model", f"A job may mix at most {MAX_MODELS} models.")
-        targets = [target for target in self._router.targets(model) if self._takes_batches(target)]
+        targets = [target for target in self._router.targets(model) if takes_batches(self._gate, target)]
         if not targets:
             raise BadRequest(
                 "batch_capability_not_supported", "model", f"The model {model} has no batch API for {self._endpoint}."
             )
-        self._candidates[model] = [self._candidate(target) for target in targets]
+        self._candidates[model] = [Candidate.of(self._gate, target) for target in targets]
         return self._candidates[model]
-
-    def _takes_batches(self, target: Target) -> bool:
-        endpoints = self._gate.config.providers[target.route.provider].batch_endpoints
-        return target.route.provider in self._gate.adapters and (endpoints is None or target.wire in endpoints)
-
-    def _candidate(self, target: Target) -> Candidate:
-        limits = self._gate.limits(target.route.provider)
-        framing = self._gate.adapter(target.route.provider).framing(target.wire, target.route.model)
-        overhead = len(framing.head + framing.line(LONGEST_ITEM_ID, b"{}") + framing.tail)
-        return Candidate(target, limits.max_batch_bytes - overhead, limits.max_batch_inputs or float("inf"))
 
 
 def as_problem(line: int, custom_id: str | None, error: BadLine | BadRequest | RecursionError) -> Problem:
