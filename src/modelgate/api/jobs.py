@@ -81,6 +81,9 @@ def _body_of(shape: type[Input], **other_types: Any) -> dict[str, Any]:
     return {"requestBody": {"content": {"application/json": {"schema": shape.model_json_schema()}, **other_types}}}
 
 
+LINES_BODY = _body_of(Items, **{"application/jsonl": {"schema": {"type": "string", "format": "binary"}}})
+
+
 async def job_filter(
     request: Request,
     status: Status | None = None,
@@ -149,24 +152,23 @@ async def delete_draft(gate: Gate, caller: AnyKey, job_id: str) -> Deleted:
     return Deleted(id=job_id)
 
 
-@router.post(
-    "/{job_id}/items",
-    response_model=Job,
-    openapi_extra=_body_of(Items, **{"application/jsonl": {"schema": {"type": "string", "format": "binary"}}}),
-)
+@router.post("/{job_id}/items", response_model=Job, openapi_extra=LINES_BODY)
 async def append_items(gate: Gate, caller: AnyKey, once: Once, job_id: str) -> Any:
     """Appends `{"items": […]}`, or a streamed manifest under any other Content-Type. All or nothing."""
-    call, limits = once.call, gate.config.jobs
+    chunks = await read_lines(once)
+    return await once.run(lambda: drafts.append_items(gate, caller, job_id, chunks, _reply(once, caller)))
+
+
+async def read_lines(once: Idempotency) -> AsyncIterable[Chunk]:
+    call, limits = once.call, once.gate.config.jobs
     if call.headers.get("content-type", "").partition(";")[0].strip().lower() == "application/json":
         _, lines = await _read_with_items(once, Items)
         if lines is None:
             raise Invalid("invalid_request", 'Send {"items": […]}, or a manifest as application/jsonl.', "items")
-        chunks = _numbered(lines)
-    elif int(call.headers.get("content-length", 0)) > limits.max_bytes:
+        return _numbered(lines)
+    if int(call.headers.get("content-length", 0)) > limits.max_bytes:
         raise TooLarge("job_too_large", f"A job may have at most {limits.max_bytes:,} bytes.", "items")
-    else:
-        chunks = chunks_of_stream(call.stream(), limits.max_line_bytes)
-    return await once.run(lambda: drafts.append_items(gate, caller, job_id, chunks, _reply(once, caller)))
+    return chunks_of_stream(call.stream(), limits.max_line_bytes)
 
 
 @router.delete("/{job_id}/items/{item_id}")

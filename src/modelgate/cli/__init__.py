@@ -5,7 +5,7 @@ Whatever this file imports is paid for by `--help`, so commands import Rich, aio
 
 import typer
 
-from modelgate.cli import audit, demo, events, jobs, run, sandbox, scopes, serve, tenants, usage
+from modelgate.cli import audit, demo, estimate, events, jobs, run, sandbox, scopes, serve, tenants, usage
 
 app = typer.Typer(
     help="Model Gate: an AI API gateway that holds the money first and bills each item exactly once.\n\n"
@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 for command in demo.demo, run.run, serve.serve, sandbox.sandbox, audit.audit:
     app.command()(command)
+jobs.app.command()(estimate.estimate)
 app.add_typer(jobs.app, name="jobs")
 app.add_typer(tenants.app, name="tenants")
 for noun in scopes.apps:

@@ -48,8 +48,8 @@ class Client:
         headers = {"Idempotency-Key": once or secrets.token_hex(), "Content-Type": "application/json"}
         return await self.call(method, path, _read_json, headers=headers, body=lambda: msgspec.json.encode(body or {}))
 
-    async def upload(self, path: str, pieces: Callable[[], AsyncIterator[bytes]], once: str) -> Json:
-        headers = {"Idempotency-Key": once, "Content-Type": "application/jsonl"}
+    async def upload(self, path: str, pieces: Callable[[], AsyncIterator[bytes]], once: str | None = None) -> Json:
+        headers = {"Idempotency-Key": once or secrets.token_hex(), "Content-Type": "application/jsonl"}
         return await self.call("POST", path, _read_json, headers=headers, body=pieces)
 
     async def delete(self, path: str) -> Json:

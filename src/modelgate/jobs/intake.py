@@ -48,7 +48,6 @@ async def take_in(gate: Gateway, lease: Lease, job: Record, policy: Policy, chun
 async def _store(
     gate: Gateway, lease: Lease, job: Record, policy: Policy, chunks: AsyncIterable[Chunk], models: dict[int, str]
 ) -> Appended:
-    limits = gate.config.jobs
     preflight = Preflight(gate, job, policy)
     appended = Appended(job.last_position)
     problems: list[Problem] = []
@@ -58,10 +57,7 @@ async def _store(
         models |= checked.models
         appended.items += len(checked.rows)
         appended.size += checked.size
-        if job.submitted + appended.items > limits.max_items:
-            raise TooLarge("job_too_large", f"A job may have at most {limits.max_items:,} items.", "items")
-        if job.manifest_bytes + appended.size > limits.max_bytes:
-            raise TooLarge("job_too_large", f"A job may have at most {limits.max_bytes:,} bytes.", "items")
+        require_within_limits(gate, job.submitted + appended.items, job.manifest_bytes + appended.size)
         if checked.rows:
             appended.last_position = checked.rows[-1][0]
             blob = f"{lease.fence}/{appended.last_position}"
@@ -76,6 +72,14 @@ async def _store(
     if problems:
         raise refusal(problems)
     return appended
+
+
+def require_within_limits(gate: Gateway, count: int, size: int) -> None:
+    limits = gate.config.jobs
+    if count > limits.max_items:
+        raise TooLarge("job_too_large", f"A job may have at most {limits.max_items:,} items.", "items")
+    if size > limits.max_bytes:
+        raise TooLarge("job_too_large", f"A job may have at most {limits.max_bytes:,} bytes.", "items")
 
 
 async def undo_append(gate: Gateway, lease: Lease, job: Record) -> Record:

@@ -1,6 +1,6 @@
 """A new job of an ended job's retryable items, at the same positions and under the same ids."""
 
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -10,14 +10,14 @@ from sqlalchemy import ColumnElement, Connection, and_, exists, func, select, up
 from modelgate.accounts.access import Caller
 from modelgate.errors import Conflict, Problem
 from modelgate.gateway import Gateway
-from modelgate.jobs.batches import OUTCOME_OF_ITEM, PAGE_ITEMS
+from modelgate.jobs.batches import OUTCOME_OF_ITEM
 from modelgate.jobs.drafts import new_job, quote_and_submit, tidy
 from modelgate.jobs.editing import Reply, editing
-from modelgate.jobs.manifest import BadLine, Chunk, chunks_of_list, read_line
+from modelgate.jobs.manifest import BadLine, chunks_of_list, read_line
 from modelgate.jobs.preflight import as_problem, refusal
-from modelgate.jobs.records import find_job, has_input, input_folder, require_status
-from modelgate.jobs.render import pages_by_size
+from modelgate.jobs.records import find_job, has_input, require_status
 from modelgate.jobs.states import ENDED, Status
+from modelgate.jobs.stored_lines import stored_lines
 from modelgate.jobs.tables import items, jobs, outcomes
 from modelgate.store.sql import Record
 
@@ -47,7 +47,7 @@ async def retry_job(gate: Gateway, caller: Caller, job_id: str, retry: Retry, re
             chunks = chunks_of_list(*await gate.db.read(_place_corrected, old, retry.corrected))
         elif has_input(old):
             classes = retry.error_classes or USUAL_CLASSES + (("validation",) if "model" in retry.options else ())
-            chunks = _stored_lines(gate, old, classes)
+            chunks = stored_lines(gate, old, OUTCOME_OF_ITEM, _retryable(old), outcomes.c.error_class.in_(classes))
         else:
             raise Conflict("content_erased", "This job's prompts are not stored. Send the items to retry as `items`.")
         async with new_job(gate, caller, _options(caller, old, retry), chunks) as (lease, job):
@@ -70,25 +70,6 @@ def _retryable(old: Record) -> ColumnElement[bool]:
     later = items.alias("later")
     was_retried = exists().where(later.c.retry_of_job == old.no, later.c.position == items.c.position)
     return and_(items.c.job == old.no, outcomes.c.retried == 0, outcomes.c.status != "completed", ~was_retried)
-
-
-async def _stored_lines(gate: Gateway, old: Record, classes: Collection[str]) -> AsyncIterator[Chunk]:
-    def page_after(conn: Connection, position: int) -> Sequence[Record]:
-        columns = (items.c.position, items.c.custom_id, items.c.model, items.c.blob, items.c.start, items.c.length)
-        chosen = (_retryable(old), outcomes.c.error_class.in_(classes), items.c.position > position)
-        query = select(*columns).join(outcomes, OUTCOME_OF_ITEM).where(*chosen)
-        return conn.execute(query.order_by(items.c.position).limit(PAGE_ITEMS)).all()
-
-    encode, after = msgspec.json.encode, 0
-    while rows := await gate.db.read(page_after, after):
-        after = rows[-1].position
-        for page in pages_by_size(rows):
-            requests = await gate.blobs.read(input_folder(old), [row[-3:] for row in page])
-            lines = [
-                b'{"custom_id":%b,"request":{"model":%b,%b}' % (encode(row.custom_id), encode(row.model), request[1:])
-                for row, request in zip(page, requests, strict=True)
-            ]
-            yield Chunk([row.position for row in page], lines)
 
 
 def _place_corrected(conn: Connection, old: Record, lines: Sequence[msgspec.Raw]) -> tuple[list[bytes], list[int]]:

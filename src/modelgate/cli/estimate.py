@@ -1,0 +1,55 @@
+"""`modelgate jobs estimate`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+from urllib.parse import urlencode
+
+import typer
+
+from modelgate.cli.connect import with_gateway
+from modelgate.cli.cost_table import can_run, show_costs
+from modelgate.cli.failures import Failure
+from modelgate.cli.job_views import job_path
+from modelgate.cli.options import AsJson, ConfigFile, Data
+from modelgate.cli.run import Endpoint
+from modelgate.cli.terminal import show_json
+
+if TYPE_CHECKING:
+    from modelgate.cli.client import Client
+
+
+def estimate(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", readable=False, help="A manifest, a draft's id, or with --prompt a table.")
+    ],
+    models: Annotated[
+        list[str] | None, typer.Option("--model", metavar="MODEL", help="Only this model. May be repeated.")
+    ] = None,
+    endpoint: Annotated[Endpoint | None, typer.Option(help="The dialect of FILE. Default: by its first line.")] = None,
+    as_json: AsJson = False,
+    data: Data = None,
+    config: ConfigFile = None,
+) -> None:
+    """Compare what an input would cost on each model, in batches and live. Holds and sends nothing.
+
+    Example: modelgate jobs estimate requests.jsonl --model gpt-4o-mini --model claude-haiku-4-5
+    """
+
+    async def action(api: "Client") -> None:
+        from modelgate.cli.manifest_file import ManifestFile
+
+        chosen = [("model", name) for name in models or ()]
+        if str(file).startswith("job_") and not file.suffix and not file.exists():
+            costs = await api.post(f"{job_path(str(file), 'compare')}?{urlencode(chosen)}")
+        else:
+            manifest = ManifestFile(file)
+            query = urlencode([("endpoint", endpoint or manifest.endpoint), *chosen])
+            costs = await api.upload(f"/v1/jobs/compare?{query}", manifest.pieces)
+        if as_json:
+            show_json(costs)
+        else:
+            show_costs(costs, names_all=bool(models))
+        if not any(map(can_run, costs["models"])):
+            raise Failure("No model can run this input." if costs["models"] else "This key has no model to use.")
+
+    with_gateway(action, data, config)
