@@ -23,12 +23,12 @@ from benchmarks.support.manifests import write_manifest
 from benchmarks.support.processes import ADMIN_TOKEN, MODELS, call
 
 
-def run_job(gateway, key, manifest, results):
+def run_job(gateway, key, manifest, results, **options):
     """Returns the ended job, and the gateway's CPU seconds in each phase."""
     marks = [gateway.cpu_seconds()]
     path = (
         f"{gateway.url}/v1/jobs/"
-        + call(f"{gateway.url}/v1/jobs", key, "POST", {"endpoint": "chat.completions"})["job_id"]
+        + call(f"{gateway.url}/v1/jobs", key, "POST", {"endpoint": "chat.completions", **options})["job_id"]
     )
     headers = {"Authorization": f"Bearer {key}"}
     connection = HTTPConnection(gateway.url.removeprefix("http://"), blocksize=1 << 18)

@@ -88,9 +88,13 @@ async def call_perhaps_twice(run, *args, **options):
     return await run.call(*args, repeat=run.random.random() < 0.15, **options)
 
 
-async def create_job(run, submit):
-    key = pick(run, pick(run, run.tenants).keys)
+async def create_job(run, submit, like=None):
+    """With `like`, it asks to reuse, and has most of that job's items beside new ones."""
+    key = pick(run, (like.key.tenant if like else pick(run, run.tenants)).keys)
     items = new_items(run, key.tenant)
+    if like:
+        items = items[: pick(run, (0, 1, 3))] + [item for item in like.items.values() if run.random.random() < 0.8]
+        run.random.shuffle(items)
     rare = {
         "storage": "metadata",
         "max_attempts": pick(run, (1, 2)),
@@ -98,7 +102,7 @@ async def create_job(run, submit):
         "expires_at": rfc3339(run.clock() + pick(run, (60, HOUR, 2 * DAY))),
     }
     body = {name: value for name, value in rare.items() if run.random.random() < 0.2}
-    body |= {"endpoint": "chat.completions", "items": items, "submit": submit}
+    body |= {"endpoint": "chat.completions", "items": items, "submit": submit, "reuse": like is not None}
     await call_perhaps_twice(run, key.client, "POST", "/v1/jobs", body, remember_job(run, key, by_id(items)))
 
 
@@ -110,6 +114,12 @@ async def submit(run):
 @action(2)
 async def draft(run):
     await create_job(run, submit=False)
+
+
+@action(14)
+async def run_again_with_reuse(run):
+    if job := pick(run, (job for job in run.jobs.values() if job.id in run.seen and run.seen[job.id].completed)):
+        await create_job(run, submit=run.random.random() < 0.8, like=job)
 
 
 @action(8)

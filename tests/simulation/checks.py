@@ -33,6 +33,7 @@ async def check_everything(run):
             run.fail(function.__name__, problem)
     run.exercised.update(f"job: {job.status}" for job in evidence.jobs.values())
     run.exercised.update(f"item: {each.error_code or each.status}" for each in evidence.tables["outcomes"])
+    run.exercised.update("item: reused" for _ in evidence.tables["reused_answers"])
     run.exercised.update(f"alert: {alert.kind}" for alert in evidence.tables["alerts"])
     run.exercised.update("fenced: a stale worker" for entry in run.logs if entry["event"] == "lease_lost")
 
@@ -93,6 +94,8 @@ def bills_match_the_providers_usage(found):
         for result in found.results[job.id]:
             prompt, cost = prompt_of(job.items[result["custom_id"]]), units(result["cost"])
             work = delivered.get((job.id, mark_of(prompt)))
+            if result["reused"] and not work:
+                continue
             if work is None:
                 if cost or result["response"] or result["status"] == "completed":
                     yield f"{job.id} has a result that no provider gave: {result}"
@@ -121,6 +124,44 @@ def bills_match_the_providers_usage(found):
 
 
 @check
+def answers_are_reused_just_where_they_may_be(found):
+    """Each is free, was not sent, and comes from a job within reach. None that was surely at hand is paid for again."""
+    sent = {(each.job.id, mark) for each in found.sent for mark in each.marks.values()}
+    routes = {(item.job, item.custom_id): item.route for item in found.tables["items"]}
+    answered = defaultdict(list)
+    for job in found.accepted:
+        for result in found.results[job.id]:
+            if result["status"] == "completed":
+                row = result["custom_id"]
+                answered[row, routes[found.jobs[job.id].no, row]].append((job, result["response_hash"]))
+    for job in found.accepted:
+        record, results = found.jobs[job.id], found.results[job.id]
+        if record.reused != sum(result["reused"] for result in results):
+            yield f"{job.id} counts {record.reused} reused items, unlike its results"
+        for result in results:
+            row, name = result["custom_id"], result["item_id"]
+            prompt = prompt_of(job.items[row])
+            sources = [each for each in answered[row, routes[record.no, row]] if _may_answer(found, each[0], job)]
+            if not result["reused"]:
+                earlier = [found.jobs[source.id] for source, _ in sources]
+                if any(each.completed_at < record.created_at and not each.is_erased for each in earlier):
+                    yield f"{name} was not reused"
+            elif result["response_hash"] not in (response_hash for _, response_hash in sources):
+                yield f"{name} has an answer that no job within its reach had"
+            elif units(result["cost"]) or any(result["usage"].values()) or (job.id, mark_of(prompt)) in sent:
+                yield f"{name} was reused, and yet sent or billed: {result}"
+            elif result["status"] != "completed" or not (record.is_erased or answer(result) == answer_to(prompt)):
+                yield f"{name} does not have the answer to {prompt!r}: {result}"
+
+
+def _may_answer(found, source, job):
+    theirs, ours = found.jobs[source.id], found.jobs[job.id]
+    is_seen = source.key is job.key or job.key is job.key.tenant.keys[0]
+    is_own = source is not job and (theirs.tenant_id, theirs.customer_id) == (ours.tenant_id, ours.customer_id)
+    return ours.reuse and is_seen and is_own and theirs.storage == ours.storage == "full"
+
+
+@check
 def nothing_stays_held(found):
     for table in "tenants", "scopes", "jobs":
         yield from (f"{row.id} still holds {row.held}" for row in found.tables[table] if row.held)
@@ -139,8 +180,8 @@ def no_batch_is_created_twice(found):
     for sent in found.sent:
         # No fence reaches a provider, so a late batch cannot be prevented. It must be stopped, and booked as a loss.
         for position, mark in () if sent.is_late else sent.marks.items():
-            holders[mark].append((sent, position))
-    for mark, places in holders.items():
+            holders[found.run.jobs[sent.job.id].original.id, mark].append((sent, position))
+    for (_, mark), places in holders.items():
         for (first, position), (second, _) in combinations(places, 2):
             had_ended = first.batch.ended_at is not None and first.batch.ended_at <= second.batch.created_at
             had_failed = had_ended and not (position in first.work and first.work[position].available)

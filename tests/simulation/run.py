@@ -59,6 +59,10 @@ class Job:
     accepted: int | None = None  # how many items the reply to its submit counted
 
     @property
+    def original(self):
+        return self.retry_of.original if self.retry_of else self
+
+    @property
     def path(self):
         return f"/v1/jobs/{self.id}"
 

@@ -42,8 +42,11 @@ async def random_run(stage, seed):
     return run
 
 
-async def plain_run(stage, kind, mishap=None, at=None):
-    """One job of three items, with one mishap at the boundary of that number. Every item must complete."""
+async def plain_run(stage, kind, mishap=None, at=None, reuse=False):
+    """One job of three items, with one mishap at the boundary of that number. Every item must complete.
+
+    With `reuse`, an earlier job has answered them.
+    """
     run = Run(stage, 0)
     run.boundaries = []
 
@@ -53,9 +56,13 @@ async def plain_run(stage, kind, mishap=None, at=None):
 
     async with run.staged({}, page_items=2):
         key = await run.add_tenant("acme", "1")
-        run.fate = fate
         items = [chat(f"said-0-{number} by acme", f"row {number}", model=kind) for number in range(3)]
-        body = {"endpoint": "chat.completions", "items": items, "submit": True}
+        body = {"endpoint": "chat.completions", "items": items, "submit": True, "reuse": reuse}
+        if reuse:
+            await run.call(key.client, "POST", "/v1/jobs", body, remember_job(run, key, by_id(items)))
+            await run.come_to_rest()
+            run.wait(1)
+        run.fate = fate
         await run.call(key.client, "POST", "/v1/jobs", body, remember_job(run, key, by_id(items)))
         await run.work()
         # A frozen process sleeps until its successors have ended the job.
@@ -64,15 +71,15 @@ async def plain_run(stage, kind, mishap=None, at=None):
         run.frozen = frozen
         await run.come_to_rest()
         await check_everything(run)
-        if [job.completed for job in run.seen.values()] != [3]:
+        if [job.completed for job in run.seen.values()] != [3] * (1 + reuse):
             run.fail("plain_job", "it did not complete")
     return run
 
 
-async def sweep(stage, kind, mishap):
+async def sweep(stage, kind, mishap, reuse=False):
     """The plain job, with the mishap at each of its boundaries in turn."""
-    for at in range(len((await plain_run(stage, kind)).boundaries)):
-        yield await plain_run(stage, kind, mishap, at)
+    for at in range(len((await plain_run(stage, kind, reuse=reuse)).boundaries)):
+        yield await plain_run(stage, kind, mishap, at, reuse)
 
 
 def _random_fate(random, chance):

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.simulation.mutations import without_looking, without_uniqueness
-from tests.simulation.processes import CRASH
+from tests.simulation.processes import CRASH, FREEZE
 from tests.simulation.scenarios import plain_run, random_run, sweep
 from tests.simulation.stage import open_stage
 from tests.support.world import KINDS
@@ -32,6 +32,13 @@ async def test_a_job_completes_after_a_crash_at_any_boundary(stage, kind):
         crashes.add(crash)
     for boundary in "provider upload", "provider create", "provider results", "blob: put", "commit: settle":
         assert {f"before {boundary}", f"after {boundary}"} <= crashes
+
+
+@pytest.mark.parametrize("mishap", [CRASH, FREEZE])
+async def test_answers_are_reused_after_a_mishap_at_any_boundary(stage, mishap):
+    async for run in sweep(stage, "openai", mishap, reuse=True):
+        assert run.problems == [], "\n".join(run.trace)
+        assert run.exercised["item: reused"] == 3
 
 
 async def test_a_seed_gives_the_same_run_on_a_used_gateway_as_on_a_new_one(stage):
