@@ -27,6 +27,7 @@ class Shell:
     def __init__(self, folder):
         self.folder = folder
         self.env = {"PATH": os.environ["PATH"], "MODELGATE_DATA": str(folder / "own-data")}
+        self.env["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
         self.started = []
 
     async def start(self, *arguments):

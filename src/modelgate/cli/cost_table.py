@@ -16,18 +16,18 @@ def can_run(model: Json) -> bool:
 
 
 def show_costs(costs: Json, names_all: bool) -> None:
-    """Unless `names_all`, models of the same cost share a row. An alias always has its own."""
+    """Unless `names_all`, each reason names only the first few models that it stops, aliases first."""
     tokens = f"about {costs['input_tokens']:,} input tokens"
     show(f"{count_of(costs['items'], 'item')} ({costs['endpoint']}), {tokens}. Costs in USD, cheapest first.")
-    rows: dict[tuple[str | None, ...], list[str]] = {}
-    for model in filter(can_run, costs["models"]):
-        amounts = (model[way][kind] for way in WAYS for kind in ("estimated", "highest"))
-        rows.setdefault((model["model"] if names_all or model["alias"] else None, *amounts), []).append(model["model"])
+    rows = {
+        model["model"]: [model[way][kind] for way in WAYS for kind in ("estimated", "highest")]
+        for model in filter(can_run, costs["models"])
+    }
     if rows:
-        places = _places([amount for key in rows for amount in key[1:] if amount])
+        places = _places([amount for amounts in rows.values() for amount in amounts if amount])
         cells = [
-            (_listed(names, 2), *(amount and f"{Decimal(amount).quantize(places, ROUND_UP):,f}" for amount in key[1:]))
-            for key, names in rows.items()
+            (name, *(amount and f"{Decimal(amount).quantize(places, ROUND_UP):,f}" for amount in amounts))
+            for name, amounts in rows.items()
         ]
         show_table(cells, HEADER, HEADER[1:])
     for reason, names in _reasons(costs["models"]).items():

@@ -6,9 +6,10 @@ from urllib.parse import urlencode
 
 import typer
 
+from modelgate.cli import table_options
 from modelgate.cli.connect import with_gateway
 from modelgate.cli.cost_table import can_run, show_costs
-from modelgate.cli.failures import Failure
+from modelgate.cli.failures import Failure, Json
 from modelgate.cli.job_views import job_path
 from modelgate.cli.options import AsJson, ConfigFile, Data
 from modelgate.cli.run import Endpoint
@@ -26,6 +27,13 @@ def estimate(
         list[str] | None, typer.Option("--model", metavar="MODEL", help="Only this model. May be repeated.")
     ] = None,
     endpoint: Annotated[Endpoint | None, typer.Option(help="The dialect of FILE. Default: by its first line.")] = None,
+    prompt: table_options.Prompt = None,
+    system: table_options.System = None,
+    schema: table_options.SchemaFile = None,
+    id_column: table_options.IdColumn = None,
+    limit: table_options.Limit = None,
+    max_tokens: table_options.MaxTokens = None,
+    sheet: table_options.Sheet = None,
     as_json: AsJson = False,
     data: Data = None,
     config: ConfigFile = None,
@@ -33,18 +41,31 @@ def estimate(
     """Compare what an input would cost on each model, in batches and live. Holds and sends nothing.
 
     Example: modelgate jobs estimate requests.jsonl --model gpt-4o-mini --model claude-haiku-4-5
+
+    Example: modelgate jobs estimate reviews.csv --prompt 'Classify: {{ text }}' --max-tokens 50
     """
 
-    async def action(api: "Client") -> None:
-        from modelgate.cli.manifest_file import ManifestFile
+    chosen = [("model", name) for name in models or ()]
 
-        chosen = [("model", name) for name in models or ()]
+    async def compare(api: "Client") -> Json:
+        from modelgate.cli.manifest_file import ManifestFile
+        from modelgate.cli.table_run import TableFile, read_plan
+
+        async def upload(lines: ManifestFile) -> Json:
+            query = urlencode([("endpoint", endpoint or lines.endpoint), *chosen])
+            return await api.upload(f"/v1/jobs/compare?{query}", lines.pieces)
+
+        if plan := read_plan(file, prompt, system, schema, id_column, limit, max_tokens, sheet):
+            async with TableFile(file, plan).opened() as table:
+                await table.choose_endpoint(api, models[0] if models else None, endpoint)
+                await table.make_requests()
+                return await upload(table)
         if str(file).startswith("job_") and not file.suffix and not file.exists():
-            costs = await api.post(f"{job_path(str(file), 'compare')}?{urlencode(chosen)}")
-        else:
-            manifest = ManifestFile(file)
-            query = urlencode([("endpoint", endpoint or manifest.endpoint), *chosen])
-            costs = await api.upload(f"/v1/jobs/compare?{query}", manifest.pieces)
+            return await api.post(f"{job_path(str(file), 'compare')}?{urlencode(chosen)}")
+        return await upload(ManifestFile(file))
+
+    async def action(api: "Client") -> None:
+        costs = await compare(api)
         if as_json:
             show_json(costs)
         else:

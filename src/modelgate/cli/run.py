@@ -65,8 +65,10 @@ def run(
                 raise Failure("--json and --output - cannot share standard output.")
             return out
 
-        plan = read_plan(file, model, prompt, system, schema, id_column, limit, max_tokens, sheet)
-        if plan and model:
+        plan = read_plan(file, prompt, system, schema, id_column, limit, max_tokens, sheet)
+        if plan:
+            if not model:
+                raise Failure("A table needs --model, such as: --model gpt-4o-mini")
             async with TableFile(file, plan).opened() as table, connect(data, config, workers=True) as api:
                 await table.settle(api, model, endpoint, output)
                 order = Order(await table.digest(), table.endpoint, model, max_cost, reuse)

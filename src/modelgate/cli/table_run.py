@@ -32,7 +32,6 @@ T = TypeVar("T")
 
 def read_plan(
     file: Path,
-    model: str | None,
     prompt: str | None,
     system: str | None,
     schema: Path | None,
@@ -47,8 +46,6 @@ def read_plan(
         if has_table_options or file.suffix.lower() in (".csv", ".tsv", ".parquet", ".xlsx"):
             raise Failure("A table and its options need --prompt, such as: --prompt 'Classify: {{ text }}'")
         return None
-    if not model:
-        raise Failure("A table needs --model, such as: --model gpt-4o-mini")
     try:
         fields = parse_schema(schema.read_bytes()) if schema else None
     except OSError as error:
@@ -77,16 +74,21 @@ class TableFile(ManifestFile):
             with closing(await _interruptibly(partial(Questions, self._copy, self.plan))) as self.questions:
                 yield self
 
+    async def choose_endpoint(self, api: Client, model: str | None, endpoint: str | None) -> None:
+        self.endpoint = endpoint or (await _endpoint_of(api, model) if model else "chat.completions")
+        self.plan.check_endpoint(self.endpoint)
+        for note in self.questions.table.notes:
+            say(note)
+
     async def settle(self, api: Client, model: str, endpoint: str | None, output: Path | None) -> None:
         """Chooses the endpoint, and the format and names of the answers."""
-        self.endpoint = endpoint or await _endpoint_of(api, model)
-        self.plan.check_endpoint(self.endpoint)
+        await self.choose_endpoint(api, model, endpoint)
         asked = format_of(output.name) if output and output.suffix else None
         if output and not asked and self.endpoint != "embeddings" and self.plan.format in ("parquet", "xlsx"):
             asked = "csv"  # for a pipe or a terminal
         self.answers_as = output_format(asked, self.plan, self.endpoint)
         self.answers = Answers(self.questions, self.endpoint)
-        for note in self.questions.table.notes + self.answers.notes:
+        for note in self.answers.notes:
             say(note)
 
     async def digest(self) -> str:
@@ -95,9 +97,9 @@ class TableFile(ManifestFile):
         digest.update(msgspec.json.encode(self.plan))
         return digest.hexdigest()
 
-    async def make_requests(self) -> None:
+    async def make_requests(self, answers_as: Format | None = None) -> None:
         self._requests.seek(0)
-        write = partial(self.questions.write_manifest, self._requests, self.endpoint, self.answers_as)
+        write = partial(self.questions.write_manifest, self._requests, self.endpoint, answers_as)
         for note in await _interruptibly(write):
             say(note)
 
@@ -117,7 +119,7 @@ class TableRun(ManifestRun):
 
     async def _upload(self, job_id: str) -> None:
         try:
-            await self.manifest.make_requests()
+            await self.manifest.make_requests(self.manifest.answers_as)
         except BadTable as refusal:
             raise Withdrawn(refusal.message) from None
         await super()._upload(job_id)
