@@ -138,7 +138,7 @@ class ManifestRun:
         total = tally.counts.total()
         if self.as_json:
             counts = {"submitted": total, **{state: tally.counts[state] for state in ITEM_STATES}}
-            bill = {"counts": counts, "error_counts": tally.errors, "settled": total_cost(jobs, "settled")}
+            bill: Json = {"counts": counts, "error_counts": tally.errors, "settled": total_cost(jobs, "settled")}
             bill["reused_items"] = sum(each["reused_items"] for each in jobs)
             show_json({**job, "retries": retries, "bill": bill, "output": str(self.output.path)})
         else:
