@@ -16,7 +16,13 @@ OUTCOME_OF_ITEM = and_(
     outcomes.c.job == items.c.job, outcomes.c.position == items.c.position, outcomes.c.attempt == items.c.attempt
 )
 IS_OPEN = ~exists().where(OUTCOME_OF_ITEM)
-_HAS_COPY = exists().where(reused_answers.c.job == items.c.job, reused_answers.c.position == items.c.position)
+# Not EXISTS, which PostgreSQL may turn into a join that reads all of a job's copies for each page.
+_HAS_COPY = (
+    select(reused_answers.c.position)
+    .where(reused_answers.c.job == items.c.job, reused_answers.c.position == items.c.position)
+    .scalar_subquery()
+    .is_not(None)
+)
 
 
 def is_reused(job: Record) -> ColumnElement[bool]:
