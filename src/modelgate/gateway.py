@@ -17,6 +17,7 @@ from modelgate.metrics import Metrics
 from modelgate.providers.base import AccountFault, BatchAdapter
 from modelgate.providers.capabilities import ProviderProfile, provider_profile
 from modelgate.providers.live import LiveClient
+from modelgate.providers.throttle import Throttles
 from modelgate.settings import Config
 from modelgate.store.blobs import Blobs
 from modelgate.store.database import Database
@@ -42,6 +43,7 @@ class Gateway:
     catalog: Catalog
     adapters: Mapping[str, BatchAdapter]
     live: Mapping[str, LiveClient]
+    throttles: Throttles
     threads: Executor
     scratch: Path
     metrics: Metrics

@@ -51,7 +51,7 @@ def make_worker(gate: Gateway) -> Worker:
         SWEEP_TASK: sweep_events,
     }
     watched = {kind: gate.metrics.counting_steps(tracing_steps(gate.tracer, step)) for kind, step in steps.items()}
-    return Worker(gate.queue, watched, WORKER_SLOTS)
+    return Worker(gate.queue, watched, WORKER_SLOTS, gate.throttles.senders.total)
 
 
 @asynccontextmanager
@@ -93,7 +93,7 @@ async def serving(gate: Gateway, role: Role = "all", host: str = "127.0.0.1", po
         try:
             yield f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         finally:
-            server.should_exit = True
+            server.should_exit = gate.throttles.is_closing = True
             await asyncio.gather(running, working.aclose(), posting.aclose())
             # Uvicorn cancels the calls that took too long, and does not wait for them to tidy up.
             await asyncio.gather(*server.server_state.tasks, return_exceptions=True)

@@ -51,6 +51,7 @@ class ProviderSettings(Section):
     region: str | None = None
     max_batch_items: PositiveInt | None = None
     max_batch_bytes: PositiveInt | None = None
+    max_concurrency: PositiveInt = 256  # of the live calls that one process makes for jobs
     webhook_secret_env: str | None = None
     # For a service that has OpenAI's shape, and ways of its own.
     api_key_header: str | None = Field(None, pattern=r"^[A-Za-z0-9-]+$")

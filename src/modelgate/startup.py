@@ -22,6 +22,7 @@ from modelgate.metrics import Metrics
 from modelgate.providers.capabilities import provider_profile
 from modelgate.providers.live import LiveClient
 from modelgate.providers.registry import make_adapter
+from modelgate.providers.throttle import Throttles
 from modelgate.settings import Config, Environment, SettingsError
 from modelgate.store.blobs import Blobs
 from modelgate.store.database import Database
@@ -86,6 +87,7 @@ async def open_gateway(
             live={
                 name: LiveClient(p, sessions[name], config.live.timeout_seconds) for name, p in config.providers.items()
             },
+            throttles=Throttles(config.providers, clock),
             threads=stack.enter_context(ThreadPoolExecutor(BULK_STEPS + 1, "bulk")),
             scratch=data / "scratch",
             metrics=metrics,

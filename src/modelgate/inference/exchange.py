@@ -1,5 +1,7 @@
 """Sends one request to one model, and reads what came of it. It knows nothing of money or of serving HTTP."""
 
+from typing import Literal
+
 import aiohttp
 import msgspec
 from msgspec import Struct
@@ -13,7 +15,15 @@ from modelgate.dialects.types import BadRequest, Reply, UnreadableReply
 from modelgate.gateway import Gateway
 from modelgate.inference.asks import Ask
 from modelgate.inference.embeddings import GEMINI_TEXTS_PER_CALL, read_several, render_several
-from modelgate.providers.base import AccountFault, OutcomeUnknown, ProviderError, Rejected, Throttled, Unreachable
+from modelgate.providers.base import (
+    AccountFault,
+    ErrorClass,
+    OutcomeUnknown,
+    ProviderError,
+    Rejected,
+    Throttled,
+    Unreachable,
+)
 from modelgate.providers.faults import SAFETY_CODES
 from modelgate.providers.live import LiveClient, addressed
 from modelgate.providers.redact import clean_message
@@ -38,7 +48,7 @@ class BrokenAnswer(OutcomeUnknown):
 class Fault(Struct, frozen=True, gc=False):
     """Why a request has no answer, in words that a tenant may read."""
 
-    error_class: str
+    error_class: ErrorClass | Literal["cancelled"]
     code: str
     message: str
     status: int = 502  # for a live caller
@@ -113,7 +123,7 @@ class Exchange:
         if isinstance(error, Throttled):
             return Fault("rate_limit", error.code, message, 429, error.retry_after)
         if isinstance(error, Rejected):
-            error_class = "safety" if SAFETY_CODES.search(error.code) else "validation"
+            error_class: ErrorClass = "safety" if SAFETY_CODES.search(error.code) else "validation"
             return Fault(error_class, error.code, message, status if status in (404, 413, 422) else 400)
         status = status if status >= 500 else 504 if error.code == "timeout" else 502
         return Fault("provider", error.code, message, status, error.retry_after)

@@ -71,14 +71,20 @@ class Ticket:
         """From the first model that is not down. Raises NoAnswer."""
         failed = None
         while True:
+            throttle = self._desk.gate.throttles[self.request.provider]
+            throttle.callers += 1
             try:
                 return await send(self.exchange)
             except ProviderError as error:
+                if not self.request.is_async:
+                    throttle.caller_failed(error)
                 self._note_failure(error)
                 failed = failed or NoAnswer(self.exchange.fault(error), error)
                 failed.all_errors.append(error)
                 # A model that its provider does not know is down. Any other refusal is about the request.
                 is_final = isinstance(error, Rejected) and not isinstance(error, Unknown)
+            finally:
+                throttle.callers -= 1
             if is_final or not await self._give_way():
                 raise failed
 

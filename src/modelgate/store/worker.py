@@ -22,10 +22,14 @@ log = structlog.get_logger()
 
 
 class Worker:
-    def __init__(self, queue: TaskQueue, steps: Mapping[str, Step], slots: int) -> None:
+    def __init__(
+        self, queue: TaskQueue, steps: Mapping[str, Step], slots: int, lasting: Callable[[], int] = int
+    ) -> None:
+        """`lasting` counts the running steps that may take hours. They are bounded elsewhere, and take no slot."""
         self._queue = queue
         self._steps = steps
         self._slots = slots
+        self._lasting = lasting
         self._running: dict[Lease, asyncio.Task[None]] = {}
         self._look_again = asyncio.Event()
         for kind in steps:
@@ -66,7 +70,7 @@ class Worker:
     async def _start_due_steps(self) -> float:
         """Returns how long to wait before looking again."""
         queue = self._queue
-        free = self._slots - len(self._running)
+        free = max(self._slots + self._lasting() - len(self._running), 0)
         due_at = await queue.db.read(queue.next_due, self._steps) if free else None
         if due_at is None:
             return IDLE_SECONDS
