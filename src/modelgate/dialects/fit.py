@@ -47,7 +47,7 @@ def check_fit(demand: Demand, profile: ModelProfile, *, batch: bool) -> None:
                 usual = f"needs a model that takes {feature.replace('_', ' ')}. Remove it or choose another model."
                 code = NOT_IN_BATCH if batch else NOT_ON_MODEL
                 raise BadRequest(code, field, f"{field} {_MISSING.get(feature, usual)}")
-    if batch and not profile.batch:
+    if batch and not (profile.batch or profile.live_only):
         raise BadRequest(NOT_IN_BATCH, "model", "This model does not run in batches. Choose another model.")
     cap, limit = demand.output_cap, profile.output_limit
     if cap and limit and cap > limit:

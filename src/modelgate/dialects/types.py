@@ -44,6 +44,7 @@ class ModelProfile:
     endpoints: tuple[Endpoint, ...]  # the dialects that it speaks
     features: frozenset[str] = frozenset()
     batch: bool = True
+    live_only: bool = False  # it has no batch API, and its jobs run through live calls
     output_limit: int | None = None
     requires_output_cap: bool = False
     refused_fields: frozenset[str] = field(default_factory=frozenset)
