@@ -5,7 +5,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, and_, exists, false, func, insert, select, update
 
-from modelgate.jobs.states import BATCH_TASK, UNSETTLED, BatchState, Waiting
+from modelgate.jobs.pricing import route_of
+from modelgate.jobs.states import BATCH_TASK, UNSETTLED, BatchState, Waiting, is_hurried
 from modelgate.jobs.tables import batches, items, outcomes, reused_answers
 from modelgate.store.sql import Record
 from modelgate.store.tasks import schedule
@@ -41,6 +42,7 @@ def add_batch(
     not_before: float,
     waiting_reason: Waiting | None = None,
     reused: bool = False,
+    live: bool = False,
 ) -> None:
     """Queue the items of one route and attempt that lie in a range."""
     new = insert(batches).values(
@@ -53,12 +55,23 @@ def add_batch(
         first_position=first_position,
         last_position=last_position,
         size=size,
+        live=live or is_hurried(job, not_before) or route_of(job, route).profile.live_only,
         reused=reused if job.reused else None,
         state=BatchState.REUSING if reused else BatchState.WAITING,
         waiting_reason=waiting_reason,
         not_before=not_before,
     )
     schedule(conn, BATCH_TASK, [str(conn.scalar(new.returning(batches.c.no)))], min(not_before, job.expires_at))
+
+
+def add_live_batch(conn: Connection, job: Record, batch: Record, now: float) -> int:
+    """Queue a batch's open items for live calls, and return their number.
+
+    The new batch has the same range and attempt, so it also queues the retries of both when it closes.
+    """
+    *_, size = span_of(conn, members(batch) & IS_OPEN)
+    add_batch(conn, job, batch.route, batch.attempt, batch.first_position, batch.last_position, size, now, live=True)
+    return size
 
 
 def load_batch(conn: Connection, number: int) -> Record:
@@ -100,10 +113,12 @@ def outcomes_of(batch: Record) -> ColumnElement[bool]:
     return and_(outcomes.c.job == batch.job, in_range, outcomes.c.batch == batch.no)
 
 
-def open_items(conn: Connection, batch: Record, columns: Sequence[str], after: int) -> Sequence[Record]:
+def open_items(
+    conn: Connection, batch: Record, columns: Sequence[str], after: int, most: int = PAGE_ITEMS
+) -> Sequence[Record]:
     """The next page of the batch's items that have not ended, in manifest order."""
     query = select(*(items.c[name] for name in columns)).where(members(batch, after=after), IS_OPEN)
-    return conn.execute(query.order_by(items.c.position).limit(PAGE_ITEMS)).all()
+    return conn.execute(query.order_by(items.c.position).limit(min(most, PAGE_ITEMS))).all()
 
 
 def span_of(conn: Connection, condition: ColumnElement[bool]) -> tuple[int, int, int]:

@@ -14,7 +14,7 @@ from modelgate.jobs.records import output_folder
 from modelgate.jobs.render import PAGE_BYTES
 from modelgate.jobs.result_file import Result, download
 from modelgate.jobs.settle import Outcome, close_batch, settle
-from modelgate.jobs.states import BatchState, Waiting
+from modelgate.jobs.states import BatchState, Waiting, is_hurried
 from modelgate.jobs.step import AT_ONCE, BatchStep, stop_reason
 from modelgate.jobs.tables import items
 from modelgate.providers.base import Failure, Progress
@@ -23,6 +23,7 @@ from modelgate.store.sql import Record
 from modelgate.store.tasks import if_lease_lost
 
 COLUMNS = ("position", "reply_form", "input_tokens", "capped_tokens", "uncapped_answers")
+UNRUN = ("cancelled", "expired")
 
 # Takes an item's position and reply form.
 Results = Callable[[int, int], Result | None]
@@ -61,20 +62,21 @@ async def _settle_pages(step: BatchStep, results: Results, rest: Failure) -> Non
     while rows := await gate.db.read(open_items, step.batch, COLUMNS, after):
         while rows:
             page = Page(step, rest)
-            await gate.off_loop(page.fill, rows, results)
-            rows, after = rows[len(page.outcomes) :], page.outcomes[-1].position
-            await _commit_page(step, page)
+            taken = await gate.off_loop(page.fill, rows, results)
+            rows, after = rows[taken:], rows[taken - 1].position
+            if page.outcomes:
+                await commit_page(step, page)
 
 
-async def _commit_page(step: BatchStep, page: "Page") -> None:
-    if not page.size or step.job.storage != "full":
-        await step.lease.write(settle, step, None, page.outcomes, page.saved)
+async def commit_page(step: BatchStep, page: "Page") -> None:
+    if not page.size or not (step.job.storage == "full" or step.batch.live):
+        await step.lease.write(settle, step, None, page.outcomes)
         return
     blob = f"{step.lease.fence}/{page.outcomes[-1].position}"
     path = f"{output_folder(step.job)}/{blob}"
     await step.gate.blobs.put(path, b"".join(page.content))
     async with if_lease_lost(step.gate.blobs.delete, path):
-        await step.lease.write(settle, step, blob, page.outcomes, page.saved)
+        await step.lease.write(settle, step, blob, page.outcomes)
 
 
 class Page:
@@ -85,35 +87,47 @@ class Page:
         self._rest = rest
         self._stop = stop_reason(step.job, step.gate.clock())
         self._may_retry = self._stop is None and step.batch.attempt < step.job.max_attempts
+        # Under a deadline, what the provider did not get to stays open for live calls, unless a batch can try again.
+        is_last_batch = is_hurried(step.job, step.gate.clock()) or not self._may_retry
+        self._leaves_unrun = step.job.finish_by is not None and self._stop is None and is_last_batch
         self._reasons: dict[str, tuple[int, int]] = {}
         self.outcomes: list[Outcome] = []
         self.content: list[bytes | msgspec.Raw] = []
         self.size = 0
-        self.saved = 0
-        self._at_live_rates, self._at_batch_rates = step.route.price.live.exact, step.route.price.batch.exact
 
-    def fill(self, rows: Sequence[Record], results: Results) -> None:
-        """Take rows until the page is large enough."""
-        for position, reply_form, *size in rows:
+    def fill(self, rows: Sequence[Sequence[int]], results: Results) -> int:
+        """Take rows until the page is large enough. Returns how many."""
+        for taken, (position, reply_form, *size) in enumerate(rows, 1):
             result = results(position, reply_form) or self._rest
             if isinstance(result, Failure):
+                if self._leaves_unrun and result.error_class in UNRUN and result is not failures.MAX_COST:
+                    continue
                 self.outcomes.append(self._failed(position, size, result))
             else:
                 self.outcomes.append(self._answered(position, size, *result))
             if self.size >= 2 * PAGE_BYTES:
-                break
+                return taken
+        return len(rows)
+
+    def seal(self) -> None:
+        """Encrypt each answer and reason apart, so that each can be read alone."""
+        plain, self.content, self.size = b"".join(self.content), [], 0
+        for outcome in filter(lambda outcome: outcome.length, self.outcomes):
+            token = self._step.gate.vault.seal(plain[outcome.start : outcome.start + outcome.length])
+            outcome.start, outcome.length = self.size, len(token)
+            self.content.append(token)
+            self.size += len(token)
 
     def _answered(self, position: int, size: list[int], body: bytes | msgspec.Raw, reply: Reply) -> Outcome:
         usage, pricing = reply.usage, self._step.pricing
         if reply.estimated:
             usage = msgspec.structs.replace(usage, input=size[0])
-        provider_cost, cost, customer_cost = (0, 0, 0) if reply.free else pricing.tariff.charge(usage)
+        tariff = pricing.tiers.get(reply.tier, pricing.tariff) if reply.tier else pricing.tariff
+        provider_cost, cost, customer_cost = (0, 0, 0) if reply.free else tariff.charge(usage)
         if reply.broken:
             outcome = self._failed(position, size, Failure("provider", reply.broken, ""))
             outcome.provider_cost = provider_cost
             return outcome
-        if not reply.free:
-            self.saved += self._at_live_rates(usage) - self._at_batch_rates(usage)
         outcome = Outcome(
             position,
             "completed",
@@ -131,6 +145,9 @@ class Page:
             usage.reasoning,
             int(reply.estimated),
         )
+        if pricing.live_tariff and not reply.free:
+            _, live_cost, live_customer_cost = pricing.live_tariff.charge(usage)
+            outcome.saved, outcome.customer_saved = live_cost - cost, live_customer_cost - customer_cost
         if reply.blocked:
             outcome.status, outcome.error_class, outcome.error_code = "failed", "safety", reply.blocked
         self.content.append(body)

@@ -10,6 +10,7 @@ from modelgate.accounts.access import Caller, Owner, Policy
 from modelgate.errors import Invalid, NotFound, Outage
 from modelgate.gateway import Gateway
 from modelgate.ids import new_id
+from modelgate.jobs.deadline import require_reachable
 from modelgate.jobs.editing import Reply, editing
 from modelgate.jobs.intake import delete_copies, delete_items, take_in, undo_append
 from modelgate.jobs.manifest import Chunk
@@ -148,6 +149,7 @@ def _insert_job(
         raise Invalid("storage_not_allowed", "A job's storage can only be stricter than its account's.", "storage")
     if (options.get("expires_at") or float("inf")) <= now:
         raise Invalid("expires_at_passed", "expires_at must be in the future.", "expires_at")
+    require_reachable(options.get("finish_by"), options.get("expires_at"), now)
     if caller.customer_id and options.get("max_cost"):
         # A customer states it in its own price; the job keeps every amount in the tenant's.
         values["max_cost"] = options["max_cost"] // markup_factor(policy.customer_markup_percent)

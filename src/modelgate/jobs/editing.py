@@ -38,7 +38,7 @@ def next_step_at(job: Record | None, now: float) -> float | None:
         lapses_at: float = job.touched_at + DRAFT_SECONDS
         return lapses_at
     if job.status in ACTIVE:
-        return None if pending(job) else now
+        return job.live_from if pending(job) else now
     return None if job.erased_at else job.delete_at
 
 

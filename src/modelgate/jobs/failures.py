@@ -13,10 +13,13 @@ MISSING = Failure("provider", "missing_result", "The provider's results had no l
 UNMATCHED = Failure(
     "provider", "unmatched_result", "The provider's results had lines that match no item, and none for this one."
 )
+UNANSWERED = Failure("provider", "no_answer", "The call timed out or broke, or its reply could not be read.")
+# A verdict on a batch alone: its items stay open.
+WENT_LIVE = Failure("cancelled", "went_live", "")
 UNSENDABLE = Failure("validation", "request_not_sendable", "The request no longer fits this model's limits.")
 
 # The provider may well have charged for these. The operator bears that, at the item's estimate.
-_PRESUMED_RUN = (STALLED, LOST, WRITTEN_OFF, MISSING, UNMATCHED, UNREADABLE, EMPTY)
+_PRESUMED_RUN = (STALLED, LOST, WRITTEN_OFF, MISSING, UNMATCHED, UNANSWERED, UNREADABLE, EMPTY)
 PRESUMED_RUN = frozenset(failure.code for failure in _PRESUMED_RUN)
 # Their messages are ours, so they need not be stored.
 OWN = {failure.code: failure for failure in (CANCELLED, JOB_EXPIRED, MAX_COST, UNSENDABLE, *_PRESUMED_RUN)}

@@ -11,7 +11,7 @@ from modelgate.billing.limits import Budget
 from modelgate.jobs.batches import wake_batches
 from modelgate.jobs.pricing import terms_of
 from modelgate.jobs.records import change_job
-from modelgate.jobs.states import IN_FLIGHT, BatchState, Waiting
+from modelgate.jobs.states import UNSETTLED, BatchState, Waiting
 from modelgate.jobs.tables import batches, jobs
 from modelgate.jobs.tallies import count_job
 from modelgate.money import MAX_MONEY, Money
@@ -58,7 +58,7 @@ def wake_held_back(conn: Connection, tenant_id: str, now: float) -> None:
 def _exposure(conn: Connection, job: Record) -> Counter[str]:
     """How far the tenant's batches in flight could cost past their holds, by tenant, scope and job id."""
     ids = (jobs.c.id, jobs.c.tenant_id, jobs.c.key_id, jobs.c.group_id, jobs.c.project_id, jobs.c.customer_id)
-    exposed = (batches.c.tenant_id == job.tenant_id, batches.c.state.in_((BatchState.WAITING, *IN_FLIGHT)))
+    exposed = (batches.c.tenant_id == job.tenant_id, batches.c.state.in_(UNSETTLED))
     query = select(total(batches.c.exposure), *ids).join_from(batches, jobs).where(*exposed, batches.c.exposure > 0)
     sums: Counter[str] = Counter()
     for amount, *owners in conn.execute(query.group_by(*ids)):

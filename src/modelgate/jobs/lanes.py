@@ -119,7 +119,7 @@ def _parked(lane: Record) -> ColumnElement[bool]:
     here = and_(
         batches.c.state == BatchState.WAITING, batches.c.provider == lane.provider, batches.c.model == lane.model
     )
-    return and_(here, batches.c.waiting_reason.in_(LANE_REASONS))
+    return and_(here, ~batches.c.live, batches.c.waiting_reason.in_(LANE_REASONS))
 
 
 def _lock(conn: Connection, lane_id: str) -> Record | None:

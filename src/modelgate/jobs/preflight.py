@@ -57,6 +57,8 @@ class Candidate:
 
     @staticmethod
     def of(gate: Gateway, target: Target) -> "Candidate":
+        if target.profile.live_only:
+            return Candidate(target, gate.config.jobs.max_line_bytes, float("inf"))
         limits = gate.limits(target.route.provider)
         framing = gate.adapter(target.route.provider).framing(target.wire, target.route.model)
         overhead = len(framing.head + framing.line(LONGEST_ITEM_ID, b"{}") + framing.tail)
@@ -155,7 +157,8 @@ class Preflight:
     def _look_up(self, model: str) -> list[Candidate]:
         if len(self._candidates) == MAX_MODELS:
             raise BadRequest("too_many_models", "model", f"A job may mix at most {MAX_MODELS} models.")
-        targets = [target for target in self._router.targets(model) if takes_batches(self._gate, target)]
+        usable = self._router.targets(model)
+        targets = [target for target in usable if target.profile.live_only or takes_batches(self._gate, target)]
         if not targets:
             raise BadRequest(
                 "batch_capability_not_supported", "model", f"The model {model} has no batch API for {self._endpoint}."

@@ -11,6 +11,7 @@ from modelgate.catalog import Route
 from modelgate.dialects.types import BadRequest
 from modelgate.errors import Invalid, Refusal
 from modelgate.gateway import Gateway
+from modelgate.jobs.deadline import live_from
 from modelgate.jobs.preflight import MAX_PROBLEMS, as_problem, refusal
 from modelgate.jobs.pricing import ItemPricing
 from modelgate.jobs.tables import items
@@ -49,6 +50,7 @@ class RouteQuote:
 class Quote:
     owner: Owner
     terms: Terms
+    live_from: float | None
     routes: dict[str, RouteQuote] = field(default_factory=dict)
 
     @property
@@ -75,7 +77,8 @@ def quote_job(conn: Connection, gate: Gateway, job: Record, owner: Owner) -> Quo
     now = gate.clock()
     policy = Policy.load(conn, owner)
     router = Router(gate.catalog, policy, job.endpoint, now)
-    quote = Quote(owner, Terms.under(policy, gate.config.jobs.hold_margin_percent, now))
+    quote = Quote(owner, Terms.under(policy, gate.config.jobs.hold_margin_percent, now), live_from(gate, job))
+    has_deadline = job.finish_by is not None
     alike = (items.c.model, items.c.route, items.c.input_tokens, items.c.capped_tokens, items.c.uncapped_answers)
     groups = (
         select(func.count(), func.min(items.c.position), func.max(items.c.position), *alike)
@@ -87,7 +90,8 @@ def quote_job(conn: Connection, gate: Gateway, job: Record, owner: Owner) -> Quo
             router.require_allowed(model)
             if name not in quote.routes:
                 route = router.target(name).route
-                quote.routes[name] = RouteQuote(route, ItemPricing(route, quote.terms), first)
+                pricing = ItemPricing(route, quote.terms, has_deadline or route.profile.live_only, has_deadline)
+                quote.routes[name] = RouteQuote(route, pricing, first)
         except BadRequest as reason:
             raise _refuse_lines(conn, job, model, name, reason) from None
         part = quote.routes[name]

@@ -1,10 +1,12 @@
 """Reads a job's items back, with their answers, a page at a time."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from cryptography.fernet import InvalidToken
 from msgspec import Raw, Struct
 from sqlalchemy import ColumnElement, Connection, and_, func, select
 
@@ -17,7 +19,7 @@ from modelgate.jobs.pricing import route_of
 from modelgate.jobs.records import has_output, item_id, output_folder
 from modelgate.jobs.render import PAGE_BYTES, pages_by_size
 from modelgate.jobs.result_file import ResultFile, download
-from modelgate.jobs.states import UNSETTLED, Status
+from modelgate.jobs.states import UNSETTLED, WAYS, Status
 from modelgate.jobs.step import cleaned
 from modelgate.jobs.tables import batches, items, jobs, outcomes
 from modelgate.money import format_money
@@ -53,6 +55,8 @@ class Item(Struct, gc=False):
     usage_estimated: bool
     cost: str | None
     reused: bool
+    saved: str | None
+    via: str | None
     attempt: int
     retry_of_item_id: str | None
     request_hash: str
@@ -78,6 +82,8 @@ class ItemReader:
             *(outcome.input, outcome.cache_read, outcome.cache_write, outcome.output, outcome.reasoning),
             outcome.customer_cost if self.in_customer_price else outcome.cost,
             is_reused(self.job),
+            outcome.customer_saved if self.in_customer_price else outcome.saved,
+            outcome.live,
             *(item.reply_form, outcome.blob, outcome.start, outcome.length),
         ).outerjoin_from(items, outcomes, OUTCOME_OF_ITEM)
         is_last_attempt = func.coalesce(outcome.retried, 0) == 0
@@ -115,11 +121,21 @@ class ItemReader:
             yield rows
 
     async def stored_items(self, rows: Sequence[Record]) -> list[Item]:
-        """With the answers that the gateway stores: none under `metadata`, or once erased."""
+        """With the answers that the gateway stores: under `metadata` only those of live calls, and none once erased."""
         contents: Sequence[bytes] = [b""] * len(rows)
         if has_output(self.job):
             contents = await self.gate.blobs.read(output_folder(self.job), [row[-3:] for row in rows])
+        elif not self.job.is_erased:
+            spans = [row[-3:] if row.blob else ("", 0, 0) for row in rows]
+            tokens = await self.gate.blobs.read(output_folder(self.job), spans)
+            contents = await self.gate.off_loop(list, map(self._unseal, tokens))
         return await self.gate.off_loop(self.items, rows, contents)
+
+    def _unseal(self, token: bytes) -> bytes:
+        """Empty if there is none, or its key has been retired."""
+        with suppress(InvalidToken):
+            return token and self.gate.vault.open(token)
+        return b""
 
     def items(self, rows: Sequence[Record], contents: Sequence[bytes | Raw]) -> list[Item]:
         """`contents` has each row's answer, or else its provider's reason; empty where neither is at hand."""
@@ -127,7 +143,8 @@ class ItemReader:
         job_id = self.job.id
         for row, content in zip(rows, contents, strict=True):
             (position, attempt, custom_id, request_hash, earlier_attempt, status, error_class, code, response_hash,
-             estimated, input_, cache_read, cache_write, output, reasoning, cost, reused, _, _, _, _) = row  # fmt: skip
+             estimated, input_, cache_read, cache_write, output, reasoning, cost, reused, saved, live,
+             _, _, _, _) = row  # fmt: skip
             error = retry_of = None
             if error_class:
                 reason = "" if response_hash else bytes(content).decode()
@@ -147,6 +164,8 @@ class ItemReader:
                     estimated == 1,
                     format_money(cost) if status else None,
                     reused if status else False,
+                    format_money(saved) if status else None,
+                    WAYS[live] if response_hash and not reused else None,
                     attempt,
                     retry_of,
                     request_hash,

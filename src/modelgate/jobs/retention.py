@@ -7,6 +7,7 @@ from modelgate.clock import DAY
 from modelgate.gateway import Gateway
 from modelgate.jobs.batches import wake_batches
 from modelgate.jobs.editing import editing
+from modelgate.jobs.pricing import route_of
 from modelgate.jobs.records import change_job, find_job, job_folder, lock_job, require_status, upload_folder
 from modelgate.jobs.states import BATCH_TASK, ENDED, BatchState
 from modelgate.jobs.tables import batches
@@ -15,13 +16,19 @@ from modelgate.store.sql import Record
 from modelgate.store.tasks import Lease
 from modelgate.store.worker import MAX_STEPS_IN_CALL, Worker
 
+# Under `metadata`, for the answers that no provider keeps.
+LIVE_ANSWERS_SECONDS = DAY
+
 
 def delete_time(job: Record, tenant: Record, ended_at: float) -> float:
     """When the job's content goes. Under `metadata` that is no later than a provider could drop the only copy."""
     times: list[float] = [ended_at + tenant.retention_days * DAY]
     if job.storage == "metadata":
-        kinds = {route["kind"] for route in job.routes.values()}
-        times += [job.submitted_at + provider_profile(kind).results_kept_seconds for kind in kinds]
+        for route in (route_of(job, name) for name in job.routes):
+            if route.profile.live_only or job.answered_via.get("live"):
+                times.append(ended_at + LIVE_ANSWERS_SECONDS)
+            if not route.profile.live_only:
+                times.append(job.submitted_at + provider_profile(route.kind).results_kept_seconds)
     return min(times)
 
 

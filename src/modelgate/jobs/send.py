@@ -14,7 +14,7 @@ from modelgate.alerts import raise_alert
 from modelgate.jobs import failures
 from modelgate.jobs.batches import add_batch, change_batch, load_batch
 from modelgate.jobs.cleanup import clean_again
-from modelgate.jobs.holds import fund, open_book
+from modelgate.jobs.holds import Funding, fund, open_book
 from modelgate.jobs.lanes import enter_lane
 from modelgate.jobs.losses import book_unaccounted
 from modelgate.jobs.records import change_job, lock_job
@@ -22,6 +22,7 @@ from modelgate.jobs.render import Allowance, Manifest
 from modelgate.jobs.states import BATCH_TASK, IN_FLIGHT, BatchState, Status, Waiting
 from modelgate.jobs.step import AT_ONCE, BatchStep, ending, stop_reason
 from modelgate.jobs.tables import batches
+from modelgate.money import Money
 from modelgate.providers.base import AccountFault, Failure, OutcomeUnknown, ProviderError, Rejected, Throttled
 from modelgate.store.sql import Record
 from modelgate.store.tasks import if_lease_lost, take_over
@@ -31,7 +32,7 @@ log = structlog.get_logger()
 
 async def send(step: BatchStep) -> float:
     gate = step.gate
-    allowance = await step.lease.write(_clear_to_send, step)
+    allowance = await step.lease.write(clear_to_send, step)
     if not isinstance(allowance, Allowance):
         return allowance
     with gate.scratch_file() as file:
@@ -53,7 +54,7 @@ async def _upload(step: BatchStep, allowance: Allowance, file: BinaryIO) -> floa
         # The file is of our making, so the fault is not the items'.
         return await step.end_with(Failure("provider", error.code, error.message))
     except ProviderError as error:
-        return await step.send_again(_why(error), error)
+        return await step.send_again(why_refused(error), error)
     step.batch = await step.lease.write(_record_upload, step, file_id)
     return AT_ONCE
 
@@ -71,10 +72,13 @@ async def doubt(step: BatchStep, error: ProviderError | None = None) -> float:
     return AT_ONCE
 
 
-def record_created(conn: Connection, batch: Record, native_id: str, now: float, proved: bool = True) -> Record:
-    job = lock_job(conn, batch.job)
+def mark_started(conn: Connection, job: Record, now: float) -> None:
     if job.started_at is None:
         change_job(conn, job, started_at=now, status=Status.RUNNING if job.status == Status.QUEUED else job.status)
+
+
+def record_created(conn: Connection, batch: Record, native_id: str, now: float, proved: bool = True) -> Record:
+    mark_started(conn, lock_job(conn, batch.job), now)
     found = {
         "native_id": native_id,
         "proved": proved,
@@ -85,7 +89,7 @@ def record_created(conn: Connection, batch: Record, native_id: str, now: float, 
     return change_batch(conn, batch, state=BatchState.OPEN, **found)
 
 
-def _clear_to_send(conn: Connection, step: BatchStep) -> Allowance | float:
+def clear_to_send(conn: Connection, step: BatchStep) -> Allowance | float:
     """How much may be sent now, or else when to look again."""
     now = step.gate.clock()
     job = lock_job(conn, step.job.no)
@@ -101,25 +105,29 @@ def _clear_to_send(conn: Connection, step: BatchStep) -> Allowance | float:
         return _hold_back(conn, step, Waiting.SUSPENDED)
     if not funding.covered:
         # Answers that are still out may be cheaper, and bring the rest back within reach.
-        if funding.past_max_cost and not _has_flight(conn, job):
+        if funding.past_max_cost and not has_flight(conn, batch):
             change_batch(conn, batch, **ending(failures.MAX_COST))
             return AT_ONCE
         return _hold_back(conn, step, Waiting.INSUFFICIENT_FUNDS)
-    lane = enter_lane(conn, batch)
+    lane = None if batch.live else enter_lane(conn, batch)
     if isinstance(lane, Waiting):
         change_batch(conn, batch, waiting_reason=lane)
         return float(job.expires_at)
-    # Set aside now, under the tenant's lock, so that two batches cannot count on the same money.
-    exposure = min(funding.spare, job.highest)
+    return Allowance(lane, set_aside(conn, batch, job, funding))
+
+
+def set_aside(conn: Connection, batch: Record, job: Record, funding: Funding) -> Money:
+    """Under the tenant's lock, so that two batches cannot count on the same money."""
+    exposure: Money = min(funding.spare, job.highest)
     change_batch(conn, batch, exposure=exposure if job.highest > job.estimated else 0)
-    return Allowance(lane, exposure)
+    return exposure
 
 
 def _record_intent(conn: Connection, step: BatchStep, manifest: Manifest) -> tuple[Record, float]:
     """Make the batch what was written, and queue the rest as another."""
     batch, now = step.batch, step.gate.clock()
     job = lock_job(conn, batch.job)
-    if manifest.is_overdrawn and _has_flight(conn, job):
+    if manifest.is_overdrawn and has_flight(conn, batch):
         return batch, _hold_back(conn, step, Waiting.SPEND_PACING)
     if manifest.size:
         size, last_position = manifest.size, manifest.last_position
@@ -152,7 +160,7 @@ async def _create(step: BatchStep, file: BinaryIO) -> float:
     except Rejected as error:
         return await step.end_with(Failure("validation", error.code, error.message))
     except ProviderError as error:
-        return await step.send_again(_why(error), error)
+        return await step.send_again(why_refused(error), error)
     log.info("batch_created", provider=step.batch.provider, items=step.batch.size)
     async with if_lease_lost(gate.db.write, _record_late_create, step, native_id):
         await step.lease.write(record_created, step.batch, native_id, gate.clock())
@@ -179,7 +187,8 @@ def _record_late_create(conn: Connection, step: BatchStep, native_id: str) -> No
         take_over(conn, BATCH_TASK, str(batch.no), now)
         return
     # Nobody will collect it. Cleaning up stops it, and deletes what it has made.
-    if batch.state != BatchState.ENDING:  # or else its items are about to be booked as lost
+    # Or else its items are about to be booked as lost, or were when they went live.
+    if batch.state != BatchState.ENDING and (batch.verdict or {}).get("code") != failures.WENT_LIVE.code:
         book_unaccounted(conn, step, job, batch.size)
     message = f"The batch {native_id} at {batch.provider} was created after it had been given up, and is cancelled."
     raise_alert(conn, "late_batch", job.id, message, now)
@@ -192,11 +201,13 @@ def _hold_back(conn: Connection, step: BatchStep, why: Waiting) -> float:
     return float(min(step.gate.clock() + step.gate.config.jobs.poll_max_seconds, step.job.expires_at))
 
 
-def _has_flight(conn: Connection, job: Record) -> bool:
-    return bool(conn.scalar(select(exists().where(batches.c.job == job.no, batches.c.state.in_(IN_FLIGHT)))))
+def has_flight(conn: Connection, batch: Record) -> bool:
+    """Whether another batch of its job is at work."""
+    others = (batches.c.job == batch.job, batches.c.no != batch.no)
+    return bool(conn.scalar(select(exists().where(*others, batches.c.state.in_((*IN_FLIGHT, BatchState.CALLING))))))
 
 
-def _why(error: ProviderError) -> Waiting:
+def why_refused(error: ProviderError) -> Waiting:
     if isinstance(error, Throttled):
         return Waiting.PROVIDER_QUEUE_FULL
     return Waiting.PROVIDER_ACCOUNT if isinstance(error, AccountFault) else Waiting.PROVIDER_UNAVAILABLE

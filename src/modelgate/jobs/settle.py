@@ -10,12 +10,21 @@ from sqlalchemy import ColumnElement, Connection, Select, and_, case, insert, li
 from modelgate.accounts.access import Owner
 from modelgate.alerts import raise_alert
 from modelgate.billing.ledger import LOSS, Book
-from modelgate.jobs.batches import OUTCOME_OF_ITEM, add_batch, change_batch, members, outcomes_of, span_of
+from modelgate.jobs.batches import (
+    OUTCOME_OF_ITEM,
+    add_batch,
+    add_live_batch,
+    change_batch,
+    members,
+    open_items,
+    outcomes_of,
+    span_of,
+)
 from modelgate.jobs.holds import fund, open_book, wake_held_back
 from modelgate.jobs.lanes import backoff, block_lane, note_ended
 from modelgate.jobs.losses import book_unaccounted
 from modelgate.jobs.records import change_job, lock_job
-from modelgate.jobs.states import Status, Waiting, pending
+from modelgate.jobs.states import WAYS, Status, Waiting, pending
 from modelgate.jobs.step import BatchStep, done
 from modelgate.jobs.tables import items, outcomes
 from modelgate.jobs.tallies import count_job
@@ -43,13 +52,14 @@ class Outcome(Struct, gc=False):
     output: int = 0
     reasoning: int = 0
     estimated: int = 0
+    saved: Money = 0
+    customer_saved: Money = 0
     retried: int = 0
     error_class: str | None = None
     error_code: str | None = None
 
 
-def settle(conn: Connection, step: BatchStep, blob: str | None, page: list[Outcome], saved: int) -> None:
-    """`saved` is what the page would have cost more at live rates, as `Rates.exact` counts."""
+def settle(conn: Connection, step: BatchStep, blob: str | None, page: list[Outcome]) -> None:
     batch, now = step.batch, step.gate.clock()
     job = lock_job(conn, batch.job)
     book = open_book(conn, job, now)
@@ -61,12 +71,9 @@ def settle(conn: Connection, step: BatchStep, blob: str | None, page: list[Outco
         page = _capped(book, page, cost)
 
     shared = {"job": job.no, "attempt": batch.attempt, "batch": batch.no, "blob": blob, "ended_at": now}
+    shared["live"] = int(batch.live)
     insert_many(conn, outcomes, shared, Outcome.__struct_fields__, list(map(astuple, page)))
-    in_page = and_(
-        outcomes.c.job == job.no,
-        outcomes.c.position.between(page[0].position, page[-1].position),
-        outcomes.c.batch == batch.no,
-    )
+    in_page = outcomes_in(batch, page)
     book.note_each(_item_entries(in_page))
     unhappy = [outcome for outcome in page if outcome.error_class]
     if lost := sum(outcome.provider_cost for outcome in unhappy if not outcome.response_hash):
@@ -76,23 +83,28 @@ def settle(conn: Connection, step: BatchStep, blob: str | None, page: list[Outco
 
     released = sum([outcome.released for outcome in page])
     customer_cost = sum([outcome.customer_cost for outcome in page])
+    saved, customer_saved = sum([outcome.saved for outcome in page]), sum([outcome.customer_saved for outcome in page])
     book.move(job.held, job.held - released, cost, customer_cost)
     ended = [outcome for outcome in unhappy if not outcome.retried]
     statuses = Counter(outcome.status for outcome in ended)
+    answered = 0 if batch.reused else len(page) - sum(not outcome.response_hash for outcome in unhappy)
     job = change_job(
         conn,
         job,
         completed=job.completed + len(page) - len(unhappy),
         **{status: getattr(job, status) + count for status, count in statuses.items()},
         error_counts=Counter(job.error_counts) + Counter(o.error_class for o in ended if o.status != "cancelled"),
+        answered_via=Counter(job.answered_via) + Counter({WAYS[batch.live]: answered}),
         held=job.held - released,
         open_shares=job.open_shares - released,
         billed_shares=job.billed_shares + released - sum(o.released for o in ended if not o.response_hash),
         settled=job.settled + cost,
         customer_settled=job.customer_settled + customer_cost,
+        saved=job.saved + saved,
+        customer_saved=job.customer_saved + customer_saved,
     )
     tally = Tally(settled=cost, customer_settled=customer_cost, open_shares=-released, losses=absorbed + lost)
-    tally.saved, tally.customer_saved = book.terms.marked_up(saved)
+    tally.saved, tally.customer_saved = saved, customer_saved
     _count_items(tally, page, unhappy, is_retry=batch.attempt > 1 or job.retry_of_job_id is not None)
     count_job(conn, job, now, {batch.route: tally})
     errors = ErrorCounts()
@@ -114,6 +126,14 @@ def _count_items(tally: Tally, page: list[Outcome], unhappy: list[Outcome], is_r
     tally.cache_write = sum([outcome.cache_write for outcome in page])
     tally.output = sum([outcome.output for outcome in page])
     tally.reasoning = sum([outcome.reasoning for outcome in page])
+
+
+def outcomes_in(batch: Record, page: list[Outcome]) -> ColumnElement[bool]:
+    if batch.live:  # its items end in any order, so its pages overlap
+        positions = outcomes.c.position.in_([outcome.position for outcome in page])
+    else:
+        positions = outcomes.c.position.between(page[0].position, page[-1].position)
+    return and_(outcomes.c.job == batch.job, positions, outcomes.c.batch == batch.no)
 
 
 def close_batch(conn: Connection, step: BatchStep, is_fault: bool, answered: int = 0) -> None:
@@ -138,11 +158,21 @@ def close_batch(conn: Connection, step: BatchStep, is_fault: bool, answered: int
             f"Batch {batch.no} at {batch.provider} had {batch.unmatched} result lines that match none of its items."
         )
         raise_alert(conn, "unmatched_results", job.id, message, now)
+    if job.finish_by is not None and not batch.live and open_items(conn, batch, ["position"], after=0, most=1):
+        add_live_batch(conn, job, batch, now)
+    else:
+        _queue_retries(conn, step, job, now)
+    wake_held_back(conn, job.tenant_id, now)
+
+
+def _queue_retries(conn: Connection, step: BatchStep, job: Record, now: float) -> None:
+    batch = step.batch
     first, last, size = span_of(conn, members(batch, batch.attempt + 1))
     if size:
-        not_before = now + backoff(gate.config.jobs, batch.attempt)
-        add_batch(conn, job, batch.route, batch.attempt + 1, first, last, size, not_before, Waiting.RETRY_BACKOFF)
-    wake_held_back(conn, job.tenant_id, now)
+        wait = backoff(step.gate.config.jobs, batch.attempt)
+        if job.finish_by is not None and now < job.finish_by:
+            wait = min(wait, (job.finish_by - now) / (2 * job.max_attempts))
+        add_batch(conn, job, batch.route, batch.attempt + 1, first, last, size, now + wait, Waiting.RETRY_BACKOFF)
 
 
 def _capped(book: Book, page: list[Outcome], left: Money) -> list[Outcome]:

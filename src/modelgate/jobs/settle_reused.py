@@ -22,7 +22,7 @@ async def settle_reused(step: BatchStep) -> float:
             after = rows[-1].position
             for blob, answers in groupby(rows, lambda row: row[0]):
                 page = [Outcome(position, "completed", 0, *answer) for _, position, *answer in answers]
-                await step.lease.write(settle, step, blob, page, saved=0)
+                await step.lease.write(settle, step, blob, page)
     await step.lease.write(close_batch, step, False)
     return AT_ONCE
 

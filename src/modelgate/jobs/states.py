@@ -34,6 +34,7 @@ class BatchState(StrEnum):
     CREATING = "creating"  # a batch may exist under its tag
     CONFIRMING = "confirming"  # the create had no answer: looking for the batch
     OPEN = "open"  # the provider has it
+    CALLING = "calling"  # its items are going through live calls
     ENDING = "ending"  # its items are being ended by its verdict, with no results
     REUSING = "reusing"  # its items have earlier answers, and go to no provider
     CLEANING = "cleaning"  # done with its items; deleting what the provider stores
@@ -42,7 +43,7 @@ class BatchState(StrEnum):
 
 
 IN_FLIGHT = (BatchState.UPLOADING, BatchState.CREATING, BatchState.CONFIRMING, BatchState.OPEN)
-UNSETTLED = (BatchState.WAITING, *IN_FLIGHT, BatchState.ENDING, BatchState.REUSING)
+UNSETTLED = (BatchState.WAITING, *IN_FLIGHT, BatchState.CALLING, BatchState.ENDING, BatchState.REUSING)
 
 
 class Waiting(StrEnum):
@@ -61,9 +62,18 @@ class Waiting(StrEnum):
     RETRY_BACKOFF = "retry_backoff"
 
 
+# How an item ran, by its `live` column.
+WAYS = ("batch", "live")
+
+
 def pending(job: Record) -> int:
     count: int = job.submitted - job.completed - job.failed - job.expired - job.cancelled
     return count
+
+
+def is_hurried(job: Record, now: float) -> bool:
+    """Whether it has turned to live calls, to meet its `finish_by`."""
+    return job.live_from is not None and (now >= job.live_from or job.give_up_at is not None)
 
 
 def end_status(job: Record) -> Status:

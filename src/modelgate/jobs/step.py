@@ -42,7 +42,7 @@ class BatchStep:
 
     @cached_property
     def pricing(self) -> ItemPricing:
-        return ItemPricing(self.route, terms_of(self.job))
+        return ItemPricing(self.route, terms_of(self.job), self.batch.live, self.job.finish_by is not None)
 
     @property
     def adapter(self) -> BatchAdapter:

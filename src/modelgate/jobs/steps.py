@@ -10,14 +10,16 @@ from modelgate.gateway import Gateway
 from modelgate.jobs.batches import load_batch
 from modelgate.jobs.cleanup import clean_up
 from modelgate.jobs.collect import end_without_results
+from modelgate.jobs.deadline import hurry
 from modelgate.jobs.drafts import drop_draft, tidy
 from modelgate.jobs.editing import next_step_at
 from modelgate.jobs.finish import finish_if_done
 from modelgate.jobs.lanes import give_turn
+from modelgate.jobs.live import recover_calls, run_live
 from modelgate.jobs.retention import erase
 from modelgate.jobs.send import doubt, recover_upload, send
 from modelgate.jobs.settle_reused import settle_reused
-from modelgate.jobs.states import ACTIVE, BATCH_TASK, JOB_TASK, LANE_TASK, BatchState, Status
+from modelgate.jobs.states import ACTIVE, BATCH_TASK, JOB_TASK, LANE_TASK, BatchState, Status, pending
 from modelgate.jobs.step import AT_ONCE, BatchStep
 from modelgate.jobs.tables import jobs
 from modelgate.jobs.watch import confirm, poll
@@ -25,13 +27,14 @@ from modelgate.store.sql import Record
 from modelgate.store.tasks import Lease
 from modelgate.store.worker import Step
 
-# `send` passes through uploading and creating by itself. A step that starts in one follows a worker that died.
+# A waiting batch passes through uploading and creating, or calling, in one step. One that starts there follows a death.
 BATCH_STEPS: dict[str, Callable[[BatchStep], Awaitable[float | None]]] = {
-    BatchState.WAITING: send,
+    BatchState.WAITING: lambda step: (run_live if step.batch.live else send)(step),
     BatchState.UPLOADING: recover_upload,
     BatchState.CREATING: doubt,
     BatchState.CONFIRMING: confirm,
     BatchState.OPEN: poll,
+    BatchState.CALLING: recover_calls,
     BatchState.ENDING: end_without_results,
     BatchState.REUSING: settle_reused,
     BatchState.CLEANING: clean_up,
@@ -46,6 +49,8 @@ def job_steps(gate: Gateway) -> dict[str, Step]:
 async def _advance_job(gate: Gateway, lease: Lease) -> float | None:
     structlog.contextvars.bind_contextvars(job_id=lease.ref)
     job = await tidy(gate, lease)
+    if job and job.status in ACTIVE and job.finish_by is not None and pending(job):
+        return await lease.write(hurry, gate, lease, job.no)
     if job and job.status in ACTIVE:
         job = await finish_if_done(gate, lease, job)
     due_at = next_step_at(job, gate.clock())

@@ -9,6 +9,7 @@ from modelgate.billing.limits import Budget
 from modelgate.clock import DAY
 from modelgate.errors import Conflict, Invalid, TooLittleMoney
 from modelgate.jobs.batches import add_batch
+from modelgate.jobs.deadline import require_reachable
 from modelgate.jobs.quote import Quote
 from modelgate.jobs.records import change_job, lock_job
 from modelgate.jobs.retention import delete_time
@@ -25,6 +26,7 @@ def submit_quoted(conn: Connection, caller: Caller, job: Record, quote: Quote, n
     job = lock_job(conn, job.no)
     if job.expires_at is not None and job.expires_at <= now:
         raise Invalid("expires_at_passed", "This job's expires_at has passed.", "expires_at")
+    require_reachable(job.finish_by, job.expires_at, now)
     book = Book.open(conn, job.id, quote.owner, quote.terms, now)
     book.policy.require_active()
     if quote.reused and book.policy.tenant.storage == "metadata":
@@ -50,7 +52,8 @@ def submit_quoted(conn: Connection, caller: Caller, job: Record, quote: Quote, n
         held=quote.hold,
         open_shares=quote.hold,
         submitted_at=now,
-        expires_at=job.expires_at or now + DEFAULT_LIFE_SECONDS,
+        expires_at=job.expires_at or max(now + DEFAULT_LIFE_SECONDS, (job.finish_by or 0) + DAY),
+        live_from=quote.live_from,
     )
     count_job(conn, job, now, _tallies(quote))
     for name, part in quote.routes.items():

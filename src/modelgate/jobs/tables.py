@@ -37,6 +37,7 @@ jobs = Table(
     Column("cancelled", Integer, nullable=False, default=0),
     Column("reused", Integer, nullable=False, default=0),  # fixed at submit; each completes
     Column("error_counts", Document, nullable=False, default=dict),
+    Column("answered_via", Document, nullable=False, default=dict),  # billed answers, by `batch` and `live`
     Column("has_fault", Boolean, nullable=False, default=False),  # a whole provider batch failed or was lost
     # Money.
     Column("terms", Document),
@@ -49,6 +50,8 @@ jobs = Table(
     Column("billed_shares", Amount, nullable=False, default=0),  # the billed items' part
     Column("settled", Amount, nullable=False, default=0),
     Column("customer_settled", Amount, nullable=False, default=0),
+    Column("saved", Amount, nullable=False, default=0),  # against live prices
+    Column("customer_saved", Amount, nullable=False, default=0),
     Column("created_at", Moment, nullable=False),
     Column("touched_at", Moment, nullable=False),
     Column("submitted_at", Moment),
@@ -56,6 +59,9 @@ jobs = Table(
     Column("finalizing_at", Moment),
     Column("completed_at", Moment),
     Column("expires_at", Moment),
+    Column("finish_by", Moment),
+    Column("live_from", Moment),  # when it turns to live calls, to meet `finish_by`
+    Column("give_up_at", Moment),  # when it stops waiting for the batches that it then cancelled
     Column("cancel_requested_at", Moment),
     Column("delete_at", Moment),
     Column("is_erased", Boolean, nullable=False, default=False),  # its content is no longer served
@@ -110,6 +116,7 @@ outcomes = Table(
     Column("position", BigInteger, primary_key=True),
     Column("attempt", Integer, primary_key=True),
     Column("batch", BigInteger, nullable=False),
+    Column("live", Integer, nullable=False),  # 1 if that batch ran through live calls
     Column("ended_at", Moment, nullable=False),
     Column("status", Text, nullable=False),
     Column("retried", Integer, nullable=False),  # 1 if a later attempt in this job follows
@@ -124,6 +131,8 @@ outcomes = Table(
     Column("provider_cost", Amount, nullable=False),
     Column("cost", Amount, nullable=False),
     Column("customer_cost", Amount, nullable=False),
+    Column("saved", Amount, nullable=False),  # against live prices
+    Column("customer_saved", Amount, nullable=False),
     Column("released", Amount, nullable=False),  # its share of the hold; 0 if that passes to the next attempt
     Column("response_hash", Text),  # set if an answer was delivered
     # The answer, or else the provider's reason. A reason may quote the prompt, so it stays out of the database.
@@ -167,6 +176,10 @@ batches = Table(
     Column("waiting_reason", Text),
     Column("not_before", Moment, nullable=False),
     Column("exposure", Amount, nullable=False, default=0),  # how far its uncapped items could cost past their hold
+    # One that runs through live calls has no tag, and nothing at the provider.
+    Column("live", Boolean, nullable=False),
+    Column("called_position", BigInteger, nullable=False, default=0),  # its calls go on after this
+    Column("calls_out", Integer, nullable=False, default=0),  # about how many a crash would lose
     Column("tag", Text),
     Column("file_id", Text),
     Column("native_id", Name),

@@ -23,11 +23,19 @@ class Counts(Output):
     cancelled: int
 
 
+class Via(Output):
+    """How many items were answered in each way."""
+
+    batch: int = 0
+    live: int = 0
+
+
 class Cost(Output):
     estimated: ShownAmount
     reserved: ShownAmount = Field(description="The hold at submit.")
     held: ShownAmount
     settled: ShownAmount
+    saved: ShownAmount = Field(description="What the same answers would have cost more as live calls.")
     currency: Literal["USD"] = "USD"
 
 
@@ -44,12 +52,14 @@ class Job(Output):
     counts: Counts
     reuse: bool
     reused_items: int = Field(description="How many items are answered from earlier ones, free.")
+    via: Via
     cost: Cost
     created_at: ShownTime
     submitted_at: ShownTime | None
     started_at: ShownTime | None
     completed_at: ShownTime | None
     expires_at: ShownTime | None
+    finish_by: ShownTime | None
     cancel_requested_at: ShownTime | None
     retrieval_deadline: ShownTime | None
     delete_at: ShownTime | None
@@ -77,13 +87,14 @@ def show_job(job: Record, waiting_reason: str | None, in_customer_price: bool) -
     cost = Cost(**job._mapping)
     if in_customer_price and job.terms:
         amounts = {name: terms_of(job).for_customer(getattr(job, name)) for name in ("estimated", "reserved", "held")}
-        cost = Cost(**amounts, settled=job.customer_settled)
+        cost = Cost(**amounts, settled=job.customer_settled, saved=job.customer_saved)
     return Job(
         **job._mapping,
         job_id=job.id,
         waiting_reason=waiting_reason,
         counts=Counts(**job._mapping, pending=pending(job)),
         reused_items=job.reused,
+        via=Via(**job.answered_via),
         cost=cost,
         retrieval_deadline=job.delete_at,
         input_stored=has_input(job),

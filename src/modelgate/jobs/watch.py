@@ -8,9 +8,10 @@ from modelgate.clock import DAY, HOUR
 from modelgate.jobs import failures
 from modelgate.jobs.batches import change_batch
 from modelgate.jobs.collect import collect, disown
+from modelgate.jobs.deadline import go_live
 from modelgate.jobs.lanes import note_accepted
 from modelgate.jobs.send import record_created
-from modelgate.jobs.states import Waiting
+from modelgate.jobs.states import Waiting, is_hurried
 from modelgate.jobs.step import AT_ONCE, BatchStep, stop_reason
 from modelgate.jobs.tables import batches
 from modelgate.providers.base import AccountFault, Failure, OutcomeUnknown, Progress, ProviderError, Undecided, Unknown
@@ -22,6 +23,9 @@ OVERDUE_SECONDS = HOUR
 STALLED_SECONDS = DAY
 # A batch is polled after this share of its age, so its end is seen about that much late.
 POLL_SHARE = 0.1
+# Before a deadline, a cancelled batch is polled at least this often.
+POLLS_IN_LEAD = 20
+SHORTEST_POLL_SECONDS = 0.05
 
 
 async def confirm(step: BatchStep) -> float:
@@ -61,7 +65,14 @@ async def poll(step: BatchStep) -> float:
             return await collect(step, progress)
         if asked_at > _last_chance(step):
             return await _give_up(step, failures.STALLED)
-        await _cancel_if_unwanted(step)
+        if (
+            _is_hurried(step)
+            and step.batch.cancel_sent_at
+            and not provider_profile(step.route.kind).cancel_keeps_results
+        ):
+            return await _go_live(step)
+        if await _cancel_if_unwanted(step) and _is_hurried(step):
+            return AT_ONCE
     except Unknown as error:
         return await _denied(step, error, asked_at)
     except ProviderError as error:
@@ -95,12 +106,24 @@ def _record_progress(conn: Connection, step: BatchStep, progress: Progress) -> R
     )
 
 
-async def _cancel_if_unwanted(step: BatchStep) -> None:
+async def _cancel_if_unwanted(step: BatchStep) -> bool:
     batch, now = step.batch, step.gate.clock()
-    unwanted = stop_reason(step.job, now) or now > _due_by(step, batch.progress["expires_at"]) + OVERDUE_SECONDS
-    if unwanted and batch.cancel_sent_at is None and batch.proved:
-        await step.adapter.cancel(batch.native_id)
-        await step.change(cancel_sent_at=now, waiting_reason=batch.waiting_reason or Waiting.PROVIDER_CANCELLING)
+    is_overdue = now > _due_by(step, batch.progress["expires_at"]) + OVERDUE_SECONDS
+    if batch.cancel_sent_at or not batch.proved or not (stop_reason(step.job, now) or is_overdue or _is_hurried(step)):
+        return False
+    await step.adapter.cancel(batch.native_id)
+    await step.change(cancel_sent_at=now, waiting_reason=batch.waiting_reason or Waiting.PROVIDER_CANCELLING)
+    return True
+
+
+def _is_hurried(step: BatchStep) -> bool:
+    now = step.gate.clock()
+    return is_hurried(step.job, now) and not stop_reason(step.job, now)
+
+
+async def _go_live(step: BatchStep) -> float:
+    await step.lease.write(go_live, step)
+    return AT_ONCE
 
 
 async def _denied(step: BatchStep, error: Unknown, asked_at: float) -> float:
@@ -136,6 +159,11 @@ def _poll_time(step: BatchStep) -> float:
     settings, now = step.gate.config.jobs, step.gate.clock()
     age = now - (step.batch.cancel_sent_at or step.batch.sent_at)
     due_at: float = now + max(settings.poll_min_seconds, min(age * POLL_SHARE, settings.poll_max_seconds))
+    if _is_hurried(step):
+        pause = max((step.job.finish_by - step.job.live_from) / POLLS_IN_LEAD, SHORTEST_POLL_SECONDS)
+        # The last look comes just early enough to collect what it finds.
+        last_look = (step.job.give_up_at or 0) - pause / 6
+        due_at = min(due_at, now + pause, last_look if now < last_look else due_at)
     return min(due_at, step.job.expires_at) if now < step.job.expires_at else due_at
 
 
@@ -144,6 +172,8 @@ async def _give_up(step: BatchStep, verdict: Failure) -> float:
         return await disown(step)
     message = f"Gave up on batch {step.batch.no} at {step.batch.provider}. {verdict.message}"
     await step.lease.write(raise_alert, verdict.code, step.job.id, message, step.gate.clock())
+    if step.job.finish_by is not None and not stop_reason(step.job, step.gate.clock()):
+        return await _go_live(step)
     return await step.end_with(verdict)
 
 
