@@ -16,7 +16,7 @@ from modelgate.totals.tables import MEASURES, OWNER, PLACE, daily_totals, job_to
 
 JOB_COLUMNS = (
     *("submitted", "completed", "failed", "expired", "cancelled"),
-    *("estimated", "held", "open_shares", "settled", "customer_settled"),
+    *("estimated", "held", "open_shares", "settled", "customer_settled", "saved", "customer_saved"),
 )
 AMOUNTS = (*PRICED, "open_shares", "provider_cost", "losses")
 BILLED = ("batch.item.settled", "request.settled")

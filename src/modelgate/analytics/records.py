@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
-from sqlalchemy import Connection, null, select, tuple_
+from sqlalchemy import Connection, case, null, select, tuple_
 
 from modelgate.analytics.selection import REQUESTS, Selection
 from modelgate.analytics.sums import sums, sums_of
@@ -13,6 +13,7 @@ from modelgate.clock import DAY, iso_day, rfc3339
 from modelgate.gateway import Gateway
 from modelgate.jobs.batches import OUTCOME_OF_ITEM, PAGE_ITEMS, is_reused
 from modelgate.jobs.records import item_id
+from modelgate.jobs.states import WAYS
 from modelgate.jobs.tables import items, jobs, outcomes
 from modelgate.money import Money, format_money
 from modelgate.store.sql import Record
@@ -127,7 +128,7 @@ class ItemRecords(Source):
     def columns(self) -> Sequence[str]:
         costs = ("cost",) if self.chosen.is_customer else ("cost", "customer_cost")
         item = ("job_id", "item_id", "custom_id", "model", "attempt", "status", "error_class")
-        return *item, *TOKENS, "reused", "usage_estimated", "charged_at", *costs, *WORK
+        return *item, *TOKENS, "reused", "usage_estimated", "charged_at", *costs, "saved", "via", *WORK
 
     async def pages(self) -> Pages:
         async for found in self._jobs(()):
@@ -147,6 +148,10 @@ class ItemRecords(Source):
         item, outcome = items.c, outcomes.c
         query = select(
             *(item.position, item.custom_id, item.route, outcome.estimated, outcome.ended_at),
+            outcome.customer_saved if self.chosen.is_customer else outcome.saved,
+            case(
+                (outcome.response_hash.is_not(None) & ~is_reused(job), case(dict(enumerate(WAYS)), value=outcome.live))
+            ),
             *(outcome.cost, outcome.customer_cost, item.attempt, outcome.status, outcome.error_class),
             *(outcome[name] for name in TOKENS),
             is_reused(job),
@@ -160,9 +165,16 @@ class ItemRecords(Source):
         page = [
             (
                 *(job_id, item_id(job_id, position, facts[0]), text(custom_id), name(route), *facts),
-                *(estimated == 1, time(ended_at), *costs(cost, customer_cost, is_resold), *work),
+                *(
+                    estimated == 1,
+                    time(ended_at),
+                    *costs(cost, customer_cost, is_resold),
+                    format_money(saved),
+                    via,
+                    *work,
+                ),
             )
-            for position, custom_id, route, estimated, ended_at, cost, customer_cost, *facts in rows
+            for position, custom_id, route, estimated, ended_at, saved, via, cost, customer_cost, *facts in rows
         ]
         return page, rows[-1].position if len(rows) == PAGE_ITEMS else None
 
@@ -177,7 +189,8 @@ class ItemRecords(Source):
         page = [
             (
                 *(None, row.id, None, self.as_text(row.model), *row[6:14], False, row.estimated, rfc3339(row.ended_at)),
-                *(*self._costs(row.cost, row.customer_cost, bool(row.customer_id)), *_work(row, row.delete_at)),
+                *(*self._costs(row.cost, row.customer_cost, bool(row.customer_id)), NOTHING, "live"),
+                *_work(row, row.delete_at),
             )
             for row in rows
         ]

@@ -39,6 +39,7 @@ class ProviderBatch(Output):
     model: str
     attempt: int
     items: int
+    live: bool = Field(description="It runs through live calls.")
     state: str
     waiting_reason: str | None
     tag: str | None

@@ -1,12 +1,14 @@
 """Reads a job, or its quote, for a caller."""
 
+from typing import Literal
+
 from pydantic import Field
 from sqlalchemy import Connection
 
 from modelgate.accounts.access import Caller, Owner, Policy
 from modelgate.api.fields import Output, ShownAmount
 from modelgate.billing.limits import Budget
-from modelgate.clock import DAY
+from modelgate.clock import DAY, rfc3339
 from modelgate.errors import TooLittleMoney
 from modelgate.gateway import Gateway
 from modelgate.jobs.drafts import require_draft
@@ -25,6 +27,7 @@ class ModelQuote(Output):
     input_tokens: int
     estimated: ShownAmount
     highest: ShownAmount
+    via: Literal["batch", "live"] = Field(description="How its items would be sent at first.")
     notes: list[str]
 
 
@@ -56,6 +59,7 @@ def read_quote(conn: Connection, gate: Gateway, caller: Caller, job_id: str) -> 
     except TooLittleMoney as refusal:
         shortfall = refusal.message
     shown = quote.terms.for_customer if caller.customer_id else int
+    is_hurried = quote.live_from is not None and quote.live_from <= gate.clock()
     models = [
         ModelQuote(
             model=name,
@@ -64,19 +68,29 @@ def read_quote(conn: Connection, gate: Gateway, caller: Caller, job_id: str) -> 
             input_tokens=part.input_tokens,
             estimated=shown(part.estimated),
             highest=shown(part.highest),
-            notes=_notes(part),
+            via="live" if part.route.profile.live_only or is_hurried else "batch",
+            notes=_notes(part, quote.live_from, is_hurried),
         )
         for name, part in quote.routes.items()
     ]
-    cost = Cost(estimated=shown(quote.estimated), reserved=shown(quote.hold), held=0, settled=0)
+    cost = Cost(estimated=shown(quote.estimated), reserved=shown(quote.hold), held=0, settled=0, saved=0)
     summary = Quote(highest=shown(quote.highest), affordable=shortfall is None, shortfall=shortfall, models=models)
     return QuotedJob(**{**dict(job_view(conn, caller, job)), "cost": cost, "reused_items": quote.reused}, quote=summary)
 
 
-def _notes(part: RouteQuote) -> list[str]:
+def _notes(part: RouteQuote, live_from: float | None, is_hurried: bool) -> list[str]:
     """What the capability matrix says that a user should know before paying."""
     provider = provider_profile(part.route.kind)
+    if part.route.profile.live_only:
+        return ["This model has no batch API. Its items run through live calls, at live prices."]
+    if is_hurried:
+        return ["finish_by is too near for a batch. The items go straight to live calls, at live prices."]
     notes = []
+    if live_from is not None:
+        notes.append(
+            f"Quoted at live prices: items still open at {rfc3339(live_from)} go through live calls, to meet finish_by."
+            " Those that a batch answers cost the batch price."
+        )
     if not provider.cancel_keeps_results:
         notes.append("This provider returns no answers from a batch that is cancelled or expires.")
     if not provider.can_delete_results:

@@ -62,6 +62,7 @@ class JobOptions(Items):
     reuse: StrictBool = Field(False, description="Answer an item that was completed before from that answer, free.")
     max_cost: Amount | None = None
     expires_at: Time | None = None
+    finish_by: Time | None = Field(None, description="Items still open as it nears are finished through live calls.")
 
 
 class NewJob(JobOptions):

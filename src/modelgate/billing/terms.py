@@ -31,11 +31,6 @@ class Terms(Struct, frozen=True):
         factor = markup_factor(self.customer_markup_percent)
         return divide(amount * factor.numerator, factor.denominator)
 
-    def marked_up(self, exact: int) -> tuple[Money, Money]:
-        """An unrounded amount at the provider's rates, in the tenant's price and in its customer's."""
-        for_tenant = exact * markup_factor(self.markup_percent) / EXACT_PER_UNIT
-        return round(for_tenant), round(for_tenant * markup_factor(self.customer_markup_percent))
-
     def with_margin(self, amount: Money) -> Money:
         return -(-amount * (100 + self.hold_margin_percent) // 100)
 

@@ -69,7 +69,10 @@ def bill_rows(jobs: Sequence[Json], counts: Mapping[str, int], errors: Mapping[s
     rows += _reuse_rows([job for job in jobs if job["submitted_at"]])
     if any(errors.values()):
         rows.append(("Errors", _listed(errors)))
-    return rows + [(kind.title(), f"{total_cost(jobs, kind)} USD") for kind in ("estimated", "settled", "held")]
+    ways = {way: sum(job["via"][way] for job in jobs) for way in ("batch", "live")}
+    rows.append(("Answered", _listed({"in batches": ways["batch"], "by live calls": ways["live"]})))
+    rows += [(kind.title(), f"{total_cost(jobs, kind)} USD") for kind in ("estimated", "settled", "held")]
+    return [*rows, ("Saved", f"{total_cost(jobs, 'saved')} USD against live prices")]
 
 
 def show_job(job: Json) -> None:
@@ -79,6 +82,7 @@ def show_job(job: Json) -> None:
         "Model": job["model"],
         "Retry of": job["retry_of_job_id"],
         "Created": job["created_at"],
+        "Finish by": job["finish_by"],
         "Ended": job["completed_at"],
         "Content": content,
         "Kept until": None if job["content_erased"] else job["delete_at"],

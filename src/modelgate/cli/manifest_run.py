@@ -51,7 +51,10 @@ class ManifestRun:
             job = await (new_draft if self.fresh else find_or_make)(self.api, self.order)
             if job["status"] != "draft":
                 return self._rejoined(job)
-            if not self.order.has_limit_of(job) or job["reuse"] != self.order.reuse:
+            if (
+                not (self.order.has_limit_of(job) and self.order.has_deadline_of(job))
+                or job["reuse"] != self.order.reuse
+            ):
                 await drop_draft(self.api, job)
                 continue
             try:
@@ -69,6 +72,8 @@ class ManifestRun:
         say(f"Rejoining job {job['job_id']} ({job['status']}): nothing is paid twice. --fresh would start another.")
         if self.order.max_cost and not self.order.has_limit_of(job) and not has_ended(job):
             say("It was submitted earlier, so this --max-cost does not apply to it.")
+        if self.order.finish_by and not self.order.has_deadline_of(job) and not has_ended(job):
+            say(f"It keeps the deadline that it was submitted with: {job['finish_by'] or 'none'}.")
         return job
 
     async def _submit(self, draft: Json) -> Json:

@@ -4,6 +4,7 @@ import hashlib
 import json
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from itertools import count
 
 from modelgate.cli.client import Client
@@ -13,6 +14,7 @@ from modelgate.cli.job_views import job_path
 # In the job's metadata.
 INPUT_KEY = "run_input"
 MAX_COST_KEY = "run_max_cost"
+SAME_DEADLINE = timedelta(seconds=5)
 
 
 @dataclass(frozen=True)
@@ -24,20 +26,28 @@ class Order:
     model: str | None
     max_cost: str | None
     reuse: bool
+    finish_by: str | None
 
     @property
     def identity(self) -> str:
-        """`max_cost` and `reuse` are left out: neither is a reason to pay for the same answers again."""
+        """`max_cost`, `reuse` and `finish_by` are left out: none is a reason to pay for the same answers again."""
         return hashlib.sha256(json.dumps([self.digest, self.model, self.endpoint]).encode()).hexdigest()
 
     def has_limit_of(self, job: Json) -> bool:
         return bool(job["metadata"].get(MAX_COST_KEY) == self.max_cost)
 
+    def has_deadline_of(self, job: Json) -> bool:
+        """Commands that start together, each with `6h`, mean the same."""
+        if not (self.finish_by and job["finish_by"]):
+            return bool(self.finish_by == job["finish_by"])
+        ours, its = map(datetime.fromisoformat, (self.finish_by, job["finish_by"]))
+        return abs(ours - its) < SAME_DEADLINE
+
 
 async def new_draft(api: Client, order: Order, once: str | None = None) -> Json:
     metadata = {INPUT_KEY: order.identity} | ({MAX_COST_KEY: order.max_cost} if order.max_cost else {})
     draft = {"endpoint": order.endpoint, "model": order.model, "max_cost": order.max_cost, "metadata": metadata}
-    return await api.post("/v1/jobs", draft | {"reuse": order.reuse}, once)
+    return await api.post("/v1/jobs", draft | {"reuse": order.reuse, "finish_by": order.finish_by}, once)
 
 
 async def find_or_make(api: Client, order: Order) -> Json:

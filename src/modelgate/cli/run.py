@@ -7,6 +7,7 @@ import typer
 
 from modelgate.cli import table_options
 from modelgate.cli.connect import connect
+from modelgate.cli.deadlines import FinishBy
 from modelgate.cli.failures import Failure
 from modelgate.cli.options import AsJson, ConfigFile, Data, MaxCost, Model
 from modelgate.cli.process import execute
@@ -25,6 +26,7 @@ def run(
         typer.Option("--output", "-o", metavar="OUT", readable=False, help="Default: NAME.results.EXT beside FILE."),
     ] = None,
     max_cost: MaxCost = None,
+    finish_by: FinishBy = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Accept the quote without being asked.")] = False,
     fresh: Annotated[bool, typer.Option("--fresh", help="Start, and pay for, another job on the same input.")] = False,
     reuse: Annotated[bool, typer.Option("--reuse", help="Take answers that you have had before, free.")] = False,
@@ -71,12 +73,12 @@ def run(
                 raise Failure("A table needs --model, such as: --model gpt-4o-mini")
             async with TableFile(file, plan).opened() as table, connect(data, config, workers=True) as api:
                 await table.settle(api, model, endpoint, output)
-                order = Order(await table.digest(), table.endpoint, model, max_cost, reuse)
+                order = Order(await table.digest(), table.endpoint, model, max_cost, reuse, finish_by)
                 out = output_or(f".{table.answers_as}")
                 return await TableRun(api, table, order, out, yes, fresh, as_json).carry_out()
         manifest = ManifestFile(file)
         out = output_or(".jsonl")
-        order = Order(await manifest.digest(), endpoint or manifest.endpoint, model, max_cost, reuse)
+        order = Order(await manifest.digest(), endpoint or manifest.endpoint, model, max_cost, reuse, finish_by)
         async with connect(data, config, workers=True) as api:
             return await ManifestRun(api, manifest, order, out, yes, fresh, as_json).carry_out()
 
