@@ -15,10 +15,9 @@ import uvloop
 from modelgate.server import tune_interpreter
 from tests.simulation.mutations import MUTATIONS
 from tests.simulation.processes import MISHAPS
-from tests.simulation.scenarios import random_run, sweep
+from tests.simulation.scenarios import SWEPT, random_run, sweep
 from tests.simulation.stage import open_stage
 from tests.support.postgres import running_postgres
-from tests.support.world import KINDS
 
 
 async def runs_of(stage, case):
@@ -73,7 +72,7 @@ def main():
     options = parser.parse_args()
 
     if options.sweep:
-        cases = list(product(KINDS, MISHAPS))
+        cases = list(product(SWEPT, MISHAPS))
     else:
         cases = [options.seed] if options.seeds is None else range(options.first, options.first + options.seeds)
     count = min(options.processes, len(cases))

@@ -35,6 +35,11 @@ CALL_FAULTS = (
     *(("download", kind) for kind in ("cut", "cut", "error")),
     *((operation, kind) for operation in ("list", "cancel", "delete") for kind in ("error", "drop_reply")),
 )
+LIVE_FAULTS = (
+    *((kind, {}) for kind in ("drop_request", "drop_reply", "no_credit")),
+    *(("error", {"status": status}) for status in (429, 500, 503)),
+    ("error", {"status": 429, "retry_after": 100}),
+)
 LINE_FAULTS = ("omit", "repeat", "garble", "empty", "stranger", "no_keys", "inline")
 
 
@@ -62,7 +67,7 @@ def any_provider(run):
 def new_items(run, tenant):
     """Each prompt is unique in the run and names its tenant, so it can be followed wherever it turns up."""
     random, items = run.random, []
-    cap, models = pick(run, (100, 100, None)), random.choices(run.kinds, k=pick(run, (1, 1, 2)))
+    cap, models = pick(run, (100, 100, None)), random.choices(run.models, k=pick(run, (1, 1, 2)))
     for _ in range(pick(run, (1, 2, 3, 3, 5, 8, 8, 24 if cap is None else 4))):
         number = run.next_number()
         directive = f" [sandbox: {pick(run, DIRECTIVES)}]" if random.random() < 0.15 else ""
@@ -101,6 +106,7 @@ async def create_job(run, submit, like=None):
         "max_cost": pick(run, ("0.005", "0.03")),
         "expires_at": rfc3339(run.clock() + pick(run, (60, HOUR, 2 * DAY))),
     }
+    rare["finish_by"] = rfc3339(run.clock() + pick(run, (50, HOUR + 30, HOUR + 200, 3 * HOUR, 4 * DAY)))
     body = {name: value for name, value in rare.items() if run.random.random() < 0.2}
     body |= {"endpoint": "chat.completions", "items": items, "submit": submit, "reuse": like is not None}
     await call_perhaps_twice(run, key.client, "POST", "/v1/jobs", body, remember_job(run, key, by_id(items)))
@@ -157,7 +163,7 @@ async def cancel(run):
 @action(12)
 async def retry(run):
     if job := job_that_is(run, *(status for status in ENDED if status != "completed")):
-        body = pick(run, ({}, {}, {"model": pick(run, run.kinds)}, {"error_classes": ["safety", "provider"]}))
+        body = pick(run, ({}, {}, {"model": pick(run, run.models)}, {"error_classes": ["safety", "provider"]}))
         if run.random.random() < 0.4:
             shown = await job.key.client.all(f"{job.path}/items")
             body = {"items": [job.items[item["custom_id"]] for item in shown if item["error"]]}
@@ -240,6 +246,13 @@ async def break_a_call(run):
     provider, (operation, kind), times = any_provider(run), pick(run, CALL_FAULTS), pick(run, (1, 1, 2, 3))
     run.note(f"{provider.kind} will answer {operation} with {kind}, {times} times")
     provider.fault(operation, kind, times, row=pick(run, (1, 2, 5)))
+
+
+@action(3)
+async def break_a_live_call(run):
+    provider, (kind, options), times = any_provider(run), pick(run, LIVE_FAULTS), pick(run, (1, 2, 5))
+    run.note(f"{provider.kind} will answer live calls with {kind} {options}, {times} times")
+    provider.fault("live", kind, times, **options)
 
 
 @action(4)

@@ -34,13 +34,18 @@ async def check_everything(run):
     run.exercised.update(f"job: {job.status}" for job in evidence.jobs.values())
     run.exercised.update(f"item: {each.error_code or each.status}" for each in evidence.tables["outcomes"])
     run.exercised.update("item: reused" for _ in evidence.tables["reused_answers"])
+    run.exercised.update(
+        "item: answered live" for each in evidence.tables["outcomes"] if each.live and each.response_hash
+    )
+    run.exercised.update("batch: given up for a deadline" for _ in run.went_live)
     run.exercised.update(f"alert: {alert.kind}" for alert in evidence.tables["alerts"])
     run.exercised.update("fenced: a stale worker" for entry in run.logs if entry["event"] == "lease_lost")
 
 
-def price(usage, *markups):
+def price(usage, *markups, via="batch"):
     """In the ledger's units, worked out here and not by the gateway's code."""
-    exact = sum(getattr(usage, name) * Fraction(rate) for name, rate in PRICES["batch_price"].items())
+    rates = PRICES["price" if via == "live" else "batch_price"]
+    exact = sum(getattr(usage, name) * Fraction(rate) for name, rate in rates.items())
     for percent in markups:
         exact *= 1 + Fraction(percent or 0) / 100
     return round(exact * UNITS_PER_USD / 10**6)
@@ -96,6 +101,8 @@ def bills_match_the_providers_usage(found):
             work = delivered.get((job.id, mark_of(prompt)))
             if result["reused"] and not work:
                 continue
+            if (via := result["via"]) == "live":
+                work = next((work for work in found.called[mark_of(prompt)] if work.available), None)
             if work is None:
                 if cost or result["response"] or result["status"] == "completed":
                     yield f"{job.id} has a result that no provider gave: {result}"
@@ -105,8 +112,10 @@ def bills_match_the_providers_usage(found):
                 usage = type(usage)(**{name: result["usage"][name] for name in PRICES["batch_price"]})
                 if not result["usage_estimated"] or not usage.output:
                     yield f"{job.id} has a result with no usage that is not estimated: {result}"
-            due += price(usage, markup)
-            right = price(usage, markup, job.key.customer_markup)
+            due += price(usage, markup, via=via)
+            right = price(usage, markup, job.key.customer_markup, via=via)
+            if units(result["saved"]) != price(usage, markup, job.key.customer_markup, via="live") - right:
+                yield f"{result['item_id']} saved {result['saved']} on {usage}, via {via}"
             if cost != right and not (absorbs and cost < right and record.settled == record.reserved):
                 yield f"{result['item_id']} cost {cost}, and {usage} costs {right}"
             is_answered = result["response"] and answer(result) == answer_to(prompt)
@@ -187,13 +196,16 @@ def no_batch_is_created_twice(found):
             had_failed = had_ended and not (position in first.work and first.work[position].available)
             told = first.outcomes.get(position)
             user_chose_to = told and (told.error_code in GIVEN_UP or told.error_class == "safety")
+            is_next_try = (first.job.id, first.record.attempt) != (second.job.id, second.record.attempt)
+            if first.went_live and is_next_try:
+                continue  # its live call failed
             if not had_failed and not (user_chose_to and first.job.id != second.job.id):
                 yield f"{mark.decode()} was in {first}, and again in {second}"
 
 
 @check
 def every_result_is_delivered(found):
-    """Unless the operator wrote its batch off, or the provider withheld it for longer than the gateway waits."""
+    """Unless the operator wrote its batch off, a deadline came, or the provider withheld it for too long."""
     written_off = {action.batch for action in found.tables["job_actions"] if action.action == "write_off"}
     patience = found.run.gate.config.jobs.lost_after_seconds
     for sent in found.sent:
@@ -201,12 +213,15 @@ def every_result_is_delivered(found):
             continue
         failures = sent.adapter.failed_at[sent.record.tag] + sent.adapter.failed_at[sent.record.native_id]
         was_withheld = failures and max(failures) - min(failures) >= patience
+        if sent.went_live and (sent.job.give_up_at or was_withheld or sent.batch.id in found.run.forgotten):
+            continue
         for position, work in sent.work.items():
             outcome = sent.outcomes.get(position)
             if not work.available or (outcome and outcome.response_hash):
                 continue
             was_overdue = sent.batch.ended_at > sent.batch.expires_at
-            if not (outcome and outcome.error_code in GIVEN_UP and (was_withheld or was_overdue)):
+            was_given_up = sent.went_live or (outcome and outcome.error_code in GIVEN_UP)
+            if not (was_given_up and (was_withheld or was_overdue)):
                 yield f"{sent} had an answer at position {position}, which ended as {outcome and outcome.error_code}"
 
 
@@ -222,6 +237,32 @@ def undelivered_work_is_a_loss(found):
         lost = [position for position, work in sent.work.items() if price(work.usage) and position not in delivered]
         if len(lost) > booked:
             yield f"{sent} ran the positions {lost} and did not deliver them; {booked} are booked as losses"
+
+
+@check
+def live_calls_are_repeated_only_at_a_loss(found):
+    delivered, has_loss = Counter(), set()
+    for job in found.accepted:
+        for result in found.results[job.id]:
+            mark = mark_of(prompt_of(job.items[result["custom_id"]]))
+            delivered[mark] += result["via"] == "live"
+            if any(entry.kind == "loss" for entry in found.entries[job.id]):
+                has_loss.add(mark)
+    for mark, calls in found.called.items():
+        paid = sum(price(work.usage) > 0 for work in calls)
+        if paid > delivered[mark] and mark not in has_loss:
+            yield f"{mark.decode()} ran {paid} times live, with {delivered[mark]} delivered and no loss booked"
+
+
+@check
+def a_deadline_leaves_no_item_to_a_stuck_batch(found):
+    """The clock jumps in a random run, so the time itself is checked by the sweep."""
+    jobs = {job.no: job for job in found.jobs.values() if job.finish_by}
+    for outcome in found.tables["outcomes"]:
+        if (job := jobs.get(outcome.job)) and outcome.error_code in ("provider_stalled", "batch_lost", "batch_expired"):
+            was_stopped = outcome.ended_at >= min(job.expires_at, job.cancel_requested_at or job.expires_at)
+            if not outcome.retried and not was_stopped:
+                yield f"position {outcome.position} of {job.id} ended as {outcome.error_code}, and did not go live"
 
 
 @check

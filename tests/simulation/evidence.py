@@ -33,6 +33,7 @@ class Sent:
     work: dict  # what ran, by position
     outcomes: dict  # what this batch ended, by position
     adapter: object
+    went_live: bool  # it was given up for a deadline
 
     def __str__(self):
         return f"batch {self.record.no} ({self.batch.id}) of {self.job.id}"
@@ -50,7 +51,7 @@ class Sent:
 
     @property
     def was_given_up(self):
-        return any(outcome.error_code in GIVEN_UP for outcome in self.outcomes.values())
+        return self.went_live or any(outcome.error_code in GIVEN_UP for outcome in self.outcomes.values())
 
 
 class Evidence:
@@ -64,6 +65,8 @@ class Evidence:
         self.jobs = {job.id: job for job in self.tables["jobs"]}
         self.entries = _grouped(self.tables["ledger"], lambda entry: entry.work_id)
         self.sent = sorted(self._sent(), key=lambda sent: (sent.batch.created_at, sent.record.no))
+        ran = (work for provider in run.sandbox.providers.values() for work in provider.work)
+        self.called = _grouped((work for work in ran if work.batch_id is None), lambda work: mark_of(work.prompt))
         self.accepted = [job for job in run.jobs.values() if job.accepted is not None]
         self.results = {}
         for job in self.accepted:
@@ -88,6 +91,7 @@ class Evidence:
                     {_position(each.custom_id): each for each in work[batch.id]},
                     {outcome.position: outcome for outcome in outcomes[record.no]},
                     self.run.gate.adapters[kind],
+                    record.no in self.run.went_live,
                 )
 
 

@@ -5,7 +5,7 @@ The boundaries are put around the gateway's database, blob store and adapters, f
 
 import asyncio
 from collections import defaultdict
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from inspect import isasyncgen, iscoroutine
 
@@ -15,6 +15,7 @@ from modelgate.providers.base import Order, ProviderError, Undecided
 CRASH, FREEZE, OUTAGE = MISHAPS = ("crash", "freeze", "outage")
 
 _current = ContextVar("process", default=None)
+_throttles = []
 
 
 class Crash(BaseException):
@@ -71,6 +72,8 @@ class Process:
 
     @asynccontextmanager
     async def crossing(self, what):
+        while any(throttle.running for throttle in _throttles):
+            await asyncio.sleep(0.001)
         await self.reach(f"before {what}")
         try:
             yield
@@ -98,6 +101,16 @@ async def crossing(what):
             yield
     else:
         yield
+
+
+@contextmanager
+def calls_end_first(throttles):
+    """A job's live calls run beside its step. A boundary waits for them, so that no mishap depends on their timing."""
+    _throttles.extend(throttles.values())
+    try:
+        yield
+    finally:
+        _throttles.clear()
 
 
 class Wrapper:

@@ -30,6 +30,7 @@ COUNTS = ("completed", "failed", "expired", "cancelled", "settled")
 MAX_STEPS = 1500
 
 _JOBS = select(jobs.c["id", "tenant_id", "status", "appending", "delete_at", "erased_at", *COUNTS]).order_by(jobs.c.no)
+_WENT_LIVE = select(batches.c.no).where(batches.c.verdict["code"].as_string() == "went_live")
 
 
 @dataclass
@@ -77,6 +78,7 @@ class Run:
         self.jobs = {}
         self.frozen = []
         self.forgotten = set()  # the ids of batches that their provider has denied at some time
+        self.went_live = set()  # the numbers of batches that were given up for a deadline
         self.seen = {}  # each job's row, as of the last move
         self.trace = []
         self.exercised = Counter()
@@ -89,6 +91,7 @@ class Run:
         with (
             structlog.testing.capture_logs(processors) as self.logs,
             patch("modelgate.jobs.batches.PAGE_ITEMS", page_items),
+            patch("modelgate.jobs.live_calls.PAGE_ITEMS", page_items),
         ):
             async with self.stage.set(self.seed, settings, self._require_hold):
                 self.gate, self.clock, self.sandbox = self.stage.gate, self.stage.clock, self.stage.sandbox
@@ -181,6 +184,13 @@ class Run:
         await process.thaw()
         await self._observe()
 
+    async def work_until(self, moment):
+        """Take each step when it is due, as workers that keep up would."""
+        while self.clock() < moment:
+            await self.work()
+            due_at = await self.gate.db.read(self.gate.queue.next_due, (JOB_TASK, BATCH_TASK, LANE_TASK))
+            self.wait(min(due_at or moment, moment) - self.clock())
+
     async def come_to_rest(self):
         """Work until every job has ended and been cleaned up after. Waits grow while nothing moves, to save steps."""
         while self.frozen:
@@ -212,6 +222,7 @@ class Run:
 
     async def _observe(self):
         before, self.seen = self.seen, {job.id: job for job in await self.rows(_JOBS)}
+        self.went_live.update(number for (number,) in await self.rows(_WENT_LIVE))
         for job in self.seen.values():
             old = before.get(job.id)
             if old is None or old.status != job.status:

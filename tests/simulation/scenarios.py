@@ -2,22 +2,26 @@
 
 from random import Random
 
-from modelgate.clock import HOUR
+from modelgate.clock import HOUR, rfc3339
 from modelgate.jobs.batches import PAGE_ITEMS
 from tests.simulation.actions import ACTIONS, by_id, pick, remember_job, submit
 from tests.simulation.checks import check_everything
 from tests.simulation.processes import CRASH, FREEZE, OUTAGE
 from tests.simulation.run import Run
+from tests.simulation.stage import OWN
 from tests.support.client import chat
 from tests.support.world import KINDS
 
 MOVES = 20
 TENANTS = ("acme", "bolt", "cove")
+STUCK = "stuck"
+SWEPT = (*KINDS, OWN, STUCK)
 
 
 async def random_run(stage, seed):
     run = Run(stage, seed)
     run.kinds = run.random.sample(KINDS, pick(run, (1, 1, 2, 3)))
+    run.models = run.kinds + [OWN] * (run.random.random() < 0.3)
     settings = {
         "providers": {kind: {"max_batch_items": pick(run, (3, 6, None))} for kind in run.kinds},
         "jobs": {"poll_max_seconds": pick(run, (300, HOUR))},
@@ -46,8 +50,10 @@ async def plain_run(stage, kind, mishap=None, at=None, reuse=False):
     """One job of three items, with one mishap at the boundary of that number. Every item must complete.
 
     With `reuse`, an earlier job has answered them.
+    With `STUCK` for `kind`, the provider never finishes or cancels, and they must complete by a deadline.
     """
     run = Run(stage, 0)
+    is_stuck, kind = kind == STUCK, "openai" if kind == STUCK else kind
     run.boundaries = []
 
     def fate(boundary):
@@ -63,8 +69,16 @@ async def plain_run(stage, kind, mishap=None, at=None, reuse=False):
             await run.come_to_rest()
             run.wait(1)
         run.fate = fate
+        deadline = run.clock() + HOUR + 60
+        if is_stuck:
+            vars(run.sandbox.openai).update(batch_seconds=None, ignores_cancel=True)
+            body["finish_by"] = rfc3339(deadline)
         await run.call(key.client, "POST", "/v1/jobs", body, remember_job(run, key, by_id(items)))
         await run.work()
+        if is_stuck:
+            await run.work_until(deadline)
+            if [job.completed for job in run.seen.values()] != [3]:
+                run.fail("deadline", "not every item had its answer in time")
         # A frozen process sleeps until its successors have ended the job.
         frozen, run.frozen = run.frozen, []
         await run.come_to_rest()

@@ -18,18 +18,22 @@ import aiohttp
 from ulid import ULID
 
 from modelgate.api.app import make_app
+from modelgate.catalog import Catalog
+from modelgate.providers.live import LiveClient
 from modelgate.providers.registry import make_adapter
+from modelgate.providers.throttle import Throttles
 from modelgate.sandbox import Sandbox
 from modelgate.server import make_worker
 from modelgate.settings import Config
 from modelgate.store.receipts import start_sweeping
 from modelgate.store.schema import metadata
-from tests.simulation.processes import WatchedAdapter, WatchedBlobs, WatchedDatabase
+from tests.simulation.processes import WatchedAdapter, WatchedBlobs, WatchedDatabase, calls_end_first
 from tests.support.client import Client, Reply
 from tests.support.world import ADMIN_TOKEN, FakeClock, merged, open_world, settings_for
 
 # Nothing here outlives a power cut, so waiting for a disk would be wasted.
 MEMORY_FOLDER = "/dev/shm" if Path("/dev/shm").is_dir() else None
+OWN = "own"
 
 
 class DirectClient(Client):
@@ -91,18 +95,24 @@ class Stage:
             # Whether a kept connection can be used again is a matter of timing.
             connector = aiohttp.TCPConnector(force_close=True)
             session = await stack.enter_async_context(aiohttp.ClientSession(connector=connector))
-            config = Config.model_validate(merged(settings_for(self.sandbox), settings))
+            config = Config.model_validate(merged(_with_own_server(settings_for(self.sandbox)), settings))
+            throttles = Throttles(config.providers, self.clock)
+            stack.enter_context(calls_end_first(throttles))
             db = WatchedDatabase(real.db)
             self.gate = self.app.state.gate = replace(
                 real,
                 config=config,
+                catalog=Catalog(config),
                 db=db,
                 queue=replace(real.queue, db=db),
                 blobs=WatchedBlobs(real.blobs),
                 adapters={
                     name: WatchedAdapter(make_adapter(provider, session), self.clock, before_sending)
                     for name, provider in config.providers.items()
+                    if name != OWN
                 },
+                live={name: LiveClient(provider, session, 600) for name, provider in config.providers.items()},
+                throttles=throttles,
                 bulk_steps=asyncio.Semaphore(1000),  # each process has its own, and a frozen one blocks nobody
             )
             self.worker = self.app.state.worker = make_worker(self.gate)
@@ -129,6 +139,13 @@ async def open_stage(database_url=None):
             yield Stage(world, Path(folder))
 
 
+def _with_own_server(settings):
+    """Adds a model with no batch API, which the sandbox's OpenAI answers. One call at a time keeps a run repeatable."""
+    settings["providers"][OWN] = {**settings["providers"]["openai"], "kind": "openai-compatible"}
+    settings["models"][OWN] = {**settings["models"]["openai"], "provider": OWN}
+    return merged(settings, {"providers": {name: {"max_concurrency": 1} for name in settings["providers"]}})
+
+
 def _copy_database(source, target):
     with closing(sqlite3.connect(source)) as origin, closing(sqlite3.connect(target)) as copy:
         origin.backup(copy)
@@ -149,5 +166,6 @@ def _repeatable(seed, clock):
         patch.object(secrets, "token_bytes", source.randbytes),
         patch("modelgate.ids.ULID", new_ulid),
         patch("modelgate.jobs.editing.asyncio", SimpleNamespace(sleep=wait)),
+        patch("modelgate.jobs.live.SETTLE_SECONDS", 3600),  # it follows the real clock
     ):
         yield

@@ -4,8 +4,8 @@ import pytest
 
 from tests.simulation.mutations import without_looking, without_uniqueness
 from tests.simulation.processes import CRASH, FREEZE
-from tests.simulation.scenarios import plain_run, random_run, sweep
-from tests.simulation.stage import open_stage
+from tests.simulation.scenarios import STUCK, plain_run, random_run, sweep
+from tests.simulation.stage import OWN, open_stage
 from tests.support.world import KINDS
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -63,3 +63,15 @@ async def test_the_checks_catch_a_broken_safeguard(mutation, boundary, check):
             assert (await plain_run(stage, "openai")).problems == []
             crashed = await plain_run(stage, "openai", CRASH, at)
     assert check in {problem.partition(":")[0] for problem in crashed.problems}
+
+
+async def test_a_job_through_live_calls_survives_a_crash_at_each_boundary(stage):
+    async for run in sweep(stage, OWN, CRASH):
+        assert run.problems == [], "\n".join(run.trace)
+
+
+async def test_a_deadline_is_met_with_a_stuck_provider_and_a_crash(stage):
+    boundaries = (await plain_run(stage, STUCK)).boundaries
+    for boundary in "after provider create", "before commit: hurry", "after provider cancel", "before commit: settle":
+        run = await plain_run(stage, STUCK, CRASH, boundaries.index(boundary))
+        assert run.problems == [], "\n".join(run.trace)
