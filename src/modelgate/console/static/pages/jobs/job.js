@@ -63,6 +63,8 @@ function progressCard(job) {
         "div.tally",
         OUTCOMES.map((status) => tally(status, toneOf(status))),
         tally("pending", "plain"),
+        job.reused_items > 0 && muted(`${count(job.reused_items)} reused`),
+        job.via.live > 0 && muted(`${count(job.via.live)} through live calls`),
       ),
     ],
     muted(
@@ -83,6 +85,7 @@ function costCard({ cost }) {
       bar("Estimated", cost.estimated, "plain"),
       bar("Held at submit", cost.reserved, "plain"),
       bar("Still held", cost.held, "warn"),
+      Number(cost.saved) > 0 && facts({ "Saved against live prices": money(cost.saved) }),
     ),
   );
 }
@@ -104,6 +107,7 @@ function timeline(job) {
     h(
       "ol.timeline",
       steps.map(([label, moment, tone]) => h(`li.${tone}`, h("span", label), muted(time(moment)))),
+      isActive(job) && job.finish_by && h("li.ahead", h("span", "Finish by"), time(job.finish_by)),
       due && h("li.ahead", h("span", ahead), time(due)),
     ),
     took && muted(`Took ${took}`),

@@ -3,7 +3,7 @@
 import { getAll, path, post, send, upload } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
 import { words } from "../../lib/format.js";
-import { decimal, field, form, number, select, text, wide } from "../../lib/forms.js";
+import { checkbox, decimal, field, form, number, select, text, wide } from "../../lib/forms.js";
 import { go } from "../../lib/navigation.js";
 import { card, code, heading } from "../../lib/parts.js";
 import { loadScopes, scopeChoices } from "../scopes.js";
@@ -59,6 +59,11 @@ export async function newJobPage({ viewer }) {
     modelField(models, "A table needs one. In a manifest it replaces each line's own."),
     text("name", "Name", { placeholder: "The file's name" }),
     decimal("max_cost", "Cost ceiling (USD)", { placeholder: "None" }),
+    text("finish_by", "Finish by", {
+      type: "datetime-local",
+      parse: (typed) => new Date(typed).toISOString(),
+      hint: "Items still open as it nears go through live calls, at live prices.",
+    }),
     chargeTo("project"),
     chargeTo("customer"),
     number("max_attempts", "Tries for each item", { placeholder: "Default" }),
@@ -66,6 +71,7 @@ export async function newJobPage({ viewer }) {
       ["", "Keep them as the account does"],
       ["metadata", "Do not store them"],
     ]),
+    checkbox("reuse", "Reuse earlier answers", { hint: "A request that was answered before is free." }),
   ];
   return [
     heading("New job", "Upload a file to get a quote. Nothing is held or sent until you submit it."),
