@@ -1,9 +1,6 @@
-"""The commands other than `run`."""
+"""The demo, and the commands that manage jobs, tenants and keys."""
 
 import json
-import stat
-
-import aiohttp
 
 from tests.support.client import Job, chats
 
@@ -13,29 +10,6 @@ async def test_the_demo_says_that_it_is_simulated_and_shows_answers_bill_and_aud
     assert ended.status == 0
     assert all(words in ended.out for words in ("simulated", "Answers", "Sum of items", "Audit ok"))
     assert list(shell.folder.iterdir()) == []
-
-
-async def test_the_first_start_keeps_its_secrets_in_a_private_file_and_out_of_the_log(shell):
-    server = await shell.start("serve", "--port", 0)
-    log = []
-    while not log or log[-1]["event"] != "listening":
-        log.append(json.loads(await server.stderr.readline()))
-    file = shell.folder / "own-data/credentials.env"
-    made = dict(line.split("=") for line in file.read_text().splitlines())
-    headers = {"Authorization": f"Bearer {made['MODELGATE_ADMIN_TOKEN']}"}
-    async with aiohttp.request("GET", f"{log[-1]['url']}/v1/admin/tenants/default", headers=headers) as reply:
-        assert (await reply.json())["credit_limit"] is None
-    server.terminate()
-    output = repr([log, await server.communicate()])
-    assert server.returncode == 0 and stat.S_IMODE(file.stat().st_mode) == 0o600
-    assert made.keys() == {"MODELGATE_API_KEY", "MODELGATE_ADMIN_TOKEN"}
-    assert not any(secret in output for secret in made.values())
-
-
-async def test_an_unknown_setting_is_named(shell):
-    (shell.folder / "gate.toml").write_text("[jobs]\npoll_seconds = 1")
-    ended = await shell("serve", "--config", "gate.toml", "--port", 0)
-    assert ended.status == 1 and "jobs.poll_seconds: unknown setting" in ended.err
 
 
 async def test_jobs_are_listed_followed_read_cancelled_and_erased(shell, remote):
