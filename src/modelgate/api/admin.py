@@ -4,7 +4,7 @@ from fractions import Fraction
 from typing import Annotated, Any, Literal
 
 from fastapi import Depends
-from pydantic import Field, StrictBool
+from pydantic import Field, StrictBool, WithJsonSchema
 from sqlalchemy import Connection
 
 from modelgate.accounts import tenants
@@ -14,6 +14,7 @@ from modelgate.api.account import Entry, Model, entry_view, ledger_page, model_v
 from modelgate.api.calls import new_router
 from modelgate.api.context import Gate, Idempotency, Once, Paged, require_operator
 from modelgate.api.fields import (
+    UNSIGNED_TEXT,
     Amount,
     Input,
     Labels,
@@ -83,7 +84,7 @@ class Adjustment(Input):
 
 
 class Payment(Adjustment):
-    amount: Annotated[SignedAmount, Field(gt=0)]
+    amount: Annotated[SignedAmount, Field(gt=0), WithJsonSchema(UNSIGNED_TEXT)]
 
 
 class BalanceEntry(Entry):

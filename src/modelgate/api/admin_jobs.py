@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from modelgate.api.calls import new_router
 from modelgate.api.context import Gate, Paged, Steps, require_operator
 from modelgate.api.fields import Input, Output, Page, ShownTime
-from modelgate.api.jobs import Filtered, job_page
+from modelgate.api.jobs import BY_METADATA, Filtered, job_page
 from modelgate.jobs import rescue
 from modelgate.jobs.cancel import end_unsent
 from modelgate.jobs.records import find_job
@@ -70,7 +70,7 @@ class JobInDetail(Job):
     actions: list[Action]
 
 
-@router.get("")
+@router.get("", name="list_jobs", openapi_extra=BY_METADATA)
 async def list_every_job(gate: Gate, only: Filtered, paging: Paged, tenant_id: str | None = None) -> Page[Job]:
     return await gate.db.read(job_page, None, replace(only, equal={**only.equal, "tenant_id": tenant_id}), paging)
 
@@ -80,7 +80,7 @@ async def inspect_job(gate: Gate, job_id: str) -> JobInDetail:
     return await gate.db.read(_detail, job_id)
 
 
-@router.post("/{job_id}/cancel")
+@router.post("/{job_id}/cancel", name="cancel_job")
 async def cancel_for_tenant(gate: Gate, worker: Steps, job_id: str, body: Reason = NO_REASON) -> JobInDetail:
     await end_unsent(gate, worker, await gate.db.write(rescue.cancel, job_id, body.reason, gate.clock()))
     return await gate.db.read(_detail, job_id)

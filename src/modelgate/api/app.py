@@ -23,6 +23,7 @@ from modelgate.api import (
     usage,
     webhooks,
 )
+from modelgate.api.description import finish_description, operation_id
 from modelgate.api.live.routes import describe_live_routes
 from modelgate.api.refusals import Error, render_refusals
 from modelgate.api.tracing import Tracing
@@ -59,7 +60,8 @@ def make_app(gate: Gateway, worker: Worker, serves_api: bool) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        responses={"4XX": {"model": Error}, "503": {"model": Error}},
+        responses={"4XX": {"model": Error}},
+        generate_unique_id_function=operation_id,
         # FastAPI's own would export queries, which can hold a key, and exceptions' messages.
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
@@ -80,4 +82,5 @@ def make_app(gate: Gateway, worker: Worker, serves_api: bool) -> FastAPI:
         app.include_router(router)
     if serves_api:
         describe_live_routes(app)
+    finish_description(app)
     return app

@@ -142,7 +142,14 @@ class Idempotency:
 
 
 async def _idempotency(
-    request: Request, gate: Gate, idempotency_key: Annotated[str | None, Header(max_length=255)] = None
+    request: Request,
+    gate: Gate,
+    idempotency_key: Annotated[
+        str | None,
+        Header(
+            alias="Idempotency-Key", max_length=255, description="The same key and body give the first reply again."
+        ),
+    ] = None,
 ) -> Idempotency:
     return Idempotency(gate, cast(Call, request), idempotency_key)
 

@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from modelgate.api.context import Paging
+from modelgate.api.description import BYTES
 from modelgate.errors import Invalid
 from modelgate.money import Money, parse_money
 from modelgate.store.sql import Record
@@ -25,21 +26,23 @@ from modelgate.views import ShownTime as ShownTime
 
 T = TypeVar("T")
 
-DECIMAL_TEXT = {"type": "string", "pattern": r"^-?\d+(\.\d{1,10})?$"}
+DECIMAL_TEXT = {"type": "string", "pattern": r"^-?[0-9]+(\.[0-9]{1,10})?$"}
+UNSIGNED_TEXT = {"type": "string", "pattern": r"^[0-9]+(\.[0-9]{1,10})?$"}
 _decimal = TypeAdapter(Annotated[Decimal, Field(max_digits=30, decimal_places=10)]).validate_python
 _percent = TypeAdapter(Annotated[Decimal, Field(ge=0, le=10_000, decimal_places=6)]).validate_python
 _time = TypeAdapter(AwareDatetime).validate_python
 
 # In request bodies. Each arrives as text, and is validated into the form that is stored.
 SignedAmount = Annotated[Money, BeforeValidator(lambda text: parse_money(_decimal(text))), WithJsonSchema(DECIMAL_TEXT)]
-Amount = Annotated[SignedAmount, Field(ge=0)]
-Percent = Annotated[str, BeforeValidator(lambda text: f"{abs(_percent(text)):f}"), WithJsonSchema(DECIMAL_TEXT)]
+Amount = Annotated[SignedAmount, Field(ge=0), WithJsonSchema(UNSIGNED_TEXT)]
+Percent = Annotated[str, BeforeValidator(lambda text: f"{abs(_percent(text)):f}"), WithJsonSchema(UNSIGNED_TEXT)]
 Time = Annotated[
     float,
     BeforeValidator(lambda text: _time(text).timestamp()),
     Field(lt=2**34),
     WithJsonSchema({"type": "string", "format": "date-time"}),
 ]
+FilePart = Annotated[str, WithJsonSchema(BYTES)]  # of a form: its bytes are streamed, and this is its name
 Label = Annotated[str, Field(min_length=1, max_length=200)]
 Labels = Annotated[list[Label], Field(max_length=1000), AfterValidator(lambda names: list(dict.fromkeys(names)))]
 

@@ -25,7 +25,7 @@ router = new_router("/v1/jobs", "Jobs")
 Models = Annotated[list[Label] | None, Query(max_length=MAX_MODELS, description="Default: every usable model.")]
 
 
-class Reason(Output):
+class Obstacle(Output):
     line: int | None = Field(description="The first that it concerns. Null if the fault is not a line's.")
     custom_id: str | None
     error: str
@@ -38,7 +38,7 @@ class Way(Output):
 
     estimated: ShownAmount | None = None
     highest: ShownAmount | None = None
-    problem: Reason | None = None
+    problem: Obstacle | None = None
 
 
 class ModelCosts(Output):
@@ -79,7 +79,7 @@ async def _costs(gate: Gateway, caller: Caller, comparison: Comparison) -> Costs
     def way(found: Offer | Problem) -> Way:
         if isinstance(found, Offer):
             return Way(estimated=shown(found.estimated), highest=shown(found.highest))
-        return Way(problem=Reason(**asdict(found) | {"line": found.line or None}))
+        return Way(problem=Obstacle(**asdict(found) | {"line": found.line or None}))
 
     models = [
         ModelCosts(model=row.model, alias=row.model in gate.config.models, batch=way(row.batch), live=way(row.live))

@@ -12,25 +12,35 @@ from modelgate.analytics.export import ExportFormat, Grain, export
 from modelgate.analytics.selection import Selection
 from modelgate.api.calls import new_router
 from modelgate.api.context import AnyKey, Gate, Paged
+from modelgate.api.description import schema_of
 from modelgate.api.fields import number_after
 from modelgate.gateway import Gateway
 from modelgate.jobs.records import find_job
 from modelgate.jobs.render import pages_by_size
-from modelgate.jobs.results import ItemReader, ended_items
+from modelgate.jobs.results import Item, ItemReader, ended_items
 from modelgate.providers.base import ErrorClass
 
 router = new_router("/v1/jobs", "Jobs")
 
 JSON_LINES = "application/jsonl"
-DOWNLOAD: dict[str, Any] = {
-    "response_class": StreamingResponse,
-    "responses": {200: {"content": {"text/csv": {}, JSON_LINES: {}}}},
-}
+
+
+def download_of(*media_types: str) -> dict[str, Any]:
+    """The options of a route that streams its reply."""
+    return {"response_class": StreamingResponse, "responses": {200: {"content": {name: {} for name in media_types}}}}
+
+
+DOWNLOAD = download_of("text/csv", JSON_LINES)
 
 _encoder = msgspec.json.Encoder()
 
 
-@router.get("/{job_id}/items")
+class ItemPage(msgspec.Struct):
+    data: list[Item]
+    next: str | None
+
+
+@router.get("/{job_id}/items", responses={200: {"content": {"application/json": {"schema": schema_of(ItemPage)}}}})
 async def list_items(
     gate: Gate,
     caller: AnyKey,
@@ -55,7 +65,11 @@ async def list_items(
     return await streamed(page(), "application/json")
 
 
-@router.get("/{job_id}/results", response_class=StreamingResponse, responses={200: {"content": {JSON_LINES: {}}}})
+@router.get(
+    "/{job_id}/results",
+    response_class=StreamingResponse,
+    responses={200: {"content": {JSON_LINES: {"x-line-schema": schema_of(Item)}}}},
+)
 async def download_results(gate: Gate, caller: AnyKey, job_id: str, include_retries: bool = False) -> Response:
     """One line for each item that has ended, in manifest order. `include_retries` folds in later retry jobs."""
     job = await gate.db.read(find_job, caller, job_id)

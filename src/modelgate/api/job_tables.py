@@ -6,7 +6,6 @@ from typing import Any, BinaryIO
 
 import msgspec
 from fastapi import Response
-from fastapi.responses import StreamingResponse
 from pydantic import Field, ValidationError
 from sqlalchemy import Connection
 
@@ -14,8 +13,8 @@ from modelgate.api.calls import MAX_BODY_BYTES, Call, new_router
 from modelgate.api.context import AnyKey, Gate, Once
 from modelgate.api.faces.common import body_within, own_body
 from modelgate.api.faces.form import Form
-from modelgate.api.fields import Input
-from modelgate.api.job_results import JSON_LINES, streamed
+from modelgate.api.fields import FilePart, Input
+from modelgate.api.job_results import JSON_LINES, download_of, streamed
 from modelgate.api.refusals import as_refusal
 from modelgate.errors import Invalid, TooLarge
 from modelgate.gateway import Gateway
@@ -37,7 +36,7 @@ MEDIA_TYPES = {
 
 
 class TableForm(Input):
-    file: str
+    file: FilePart
     prompt: str
     system: str | None = None
     json_schema: str | None = Field(None, alias="schema")
@@ -55,12 +54,9 @@ class TableJob(Job):
     notes: list[str] = Field(description="How the table was read, and which columns of the answers were renamed.")
 
 
-@router.post("/{job_id}/table", response_model=TableJob, openapi_extra=own_body("multipart/form-data"))
+@router.post("/{job_id}/table", response_model=TableJob, openapi_extra=own_body("multipart/form-data", TableForm))
 async def upload_table(gate: Gate, caller: AnyKey, once: Once, job_id: str) -> Any:
-    """Fills an empty draft with an item for each row. All or nothing.
-
-    The form has `file` and `prompt`, and may have `system`, `schema`, `id_column`, `limit`, `max_tokens` and `sheet`.
-    """
+    """Fills an empty draft with an item for each row. All or nothing."""
     job = await gate.db.read(find_job, caller, job_id)
     with gate.scratch_file() as table, gate.scratch_file() as manifest:
         plan = await _receive(gate, once.call, table)
@@ -79,11 +75,7 @@ async def upload_table(gate: Gate, caller: AnyKey, once: Once, job_id: str) -> A
         return await once.run(fill)
 
 
-@router.get(
-    "/{job_id}/table",
-    response_class=StreamingResponse,
-    responses={200: {"content": {media_type: {} for media_type in MEDIA_TYPES.values()}}},
-)
+@router.get("/{job_id}/table", **download_of(*MEDIA_TYPES.values()))
 async def download_table(gate: Gate, caller: AnyKey, job_id: str, format: Format | None = None) -> Response:
     """The uploaded table with the answers so far, retries folded in. By default in the format that it came in."""
     job = await gate.db.read(find_job, caller, job_id)

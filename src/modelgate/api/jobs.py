@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 from modelgate.accounts.access import Caller
 from modelgate.api.calls import MAX_BODY_BYTES, decode_fields, decode_json, new_router
 from modelgate.api.context import AnyKey, Gate, Idempotency, Once, Paged, Paging, Steps
+from modelgate.api.description import BYTES, TEXT, schema_of
 from modelgate.api.fields import Amount, Deleted, Input, Label, Page, Time
 from modelgate.api.job_views import QuotedJob, read_job_view, read_quote
 from modelgate.api.refusals import as_refusal
@@ -35,6 +36,18 @@ router = new_router("/v1/jobs", "Jobs")
 MAX_METADATA_BYTES = 16_000
 MAX_METADATA_DEPTH = 8
 METADATA_FILTER = re.compile(r"metadata(?:\[(.*)\]|\.(.*))")
+BY_METADATA = {
+    "parameters": [
+        {
+            "name": "metadata",
+            "in": "query",
+            "style": "deepObject",
+            "explode": True,
+            "description": "As `metadata[KEY]=VALUE`. A job must match every one.",
+            "schema": {"type": "object", "additionalProperties": TEXT, "maxProperties": 20},
+        }
+    ]
+}
 
 
 def _check_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
@@ -79,10 +92,10 @@ class RetryOptions(JobOptions):
 
 def _body_of(shape: type[Input], **other_types: Any) -> dict[str, Any]:
     """Describes a body that the endpoint reads for itself."""
-    return {"requestBody": {"content": {"application/json": {"schema": shape.model_json_schema()}, **other_types}}}
+    return {"requestBody": {"content": {"application/json": {"schema": schema_of(shape)}, **other_types}}}
 
 
-LINES_BODY = _body_of(Items, **{"application/jsonl": {"schema": {"type": "string", "format": "binary"}}})
+LINES_BODY = _body_of(Items, **{"application/jsonl": {"schema": BYTES}})
 
 
 async def job_filter(
@@ -136,9 +149,9 @@ async def create_job(gate: Gate, caller: AnyKey, once: Once) -> Any:
     return await once.run(lambda: drafts.create_job(gate, caller, options, chunks, body.submit, _reply(once, caller)))
 
 
-@router.get("")
+@router.get("", name="list_jobs", openapi_extra=BY_METADATA)
 async def list_all_jobs(gate: Gate, caller: AnyKey, only: Filtered, paging: Paged) -> Page[Job]:
-    """Newest first. Also filters by `metadata[KEY]=VALUE`."""
+    """Newest first."""
     return await gate.db.read(job_page, caller, only, paging)
 
 
@@ -197,7 +210,7 @@ async def cancel_job(gate: Gate, worker: Steps, caller: AnyKey, job_id: str) -> 
     return await gate.db.read(read_job_view, caller, job_id)
 
 
-@router.post("/{job_id}/retry", response_model=Job, openapi_extra=_body_of(RetryOptions))
+@router.post("/{job_id}/retry", name="retry_job", response_model=Job, openapi_extra=_body_of(RetryOptions))
 async def retry_failed_items(gate: Gate, caller: AnyKey, once: Once, job_id: str) -> Any:
     """A new, submitted job of an ended job's retryable items, or of the corrected `items`."""
     body, lines = await _read_with_items(once, RetryOptions)
@@ -206,7 +219,7 @@ async def retry_failed_items(gate: Gate, caller: AnyKey, once: Once, job_id: str
     return await once.run(lambda: retry_job(gate, caller, job_id, retry, _reply(once, caller)))
 
 
-@router.delete("/{job_id}/content")
+@router.delete("/{job_id}/content", name="erase_job_content")
 async def erase_content(gate: Gate, worker: Steps, caller: AnyKey, job_id: str) -> Job:
     """Erases prompts and answers, here and at the provider. Usage, hashes and the ledger stay."""
     await erase_on_request(gate, worker, caller, job_id)

@@ -89,13 +89,13 @@ async def get_request(gate: Gate, caller: AnyKey, request_id: str) -> Response:
     return await gate.db.read(lambda conn: _whole(conn, gate, caller, find_request(conn, caller, request_id)))
 
 
-@router.post("/{request_id}/cancel")
+@router.post("/{request_id}/cancel", name="cancel_request")
 async def cancel(gate: Gate, caller: AnyKey, request_id: str) -> RequestSummary:
     """A queued request ends at once. A running one is not tried again, but an answer on its way is billed."""
     return summary(await gate.db.write(cancel_request, gate, caller, request_id), caller)
 
 
-@router.delete("/{request_id}/content")
+@router.delete("/{request_id}/content", name="erase_request_content")
 async def erase_content(gate: Gate, caller: AnyKey, request_id: str) -> RequestSummary:
     """Erases the prompt and the answer. Usage and the ledger stay."""
     return summary(await gate.db.write(erase_request, caller, request_id), caller)

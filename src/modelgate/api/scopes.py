@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Path
 from pydantic import Field, StrictBool
 from sqlalchemy import Connection
 
@@ -105,6 +105,7 @@ def issued_key(conn: Connection, issued: tuple[Record, str], now: float) -> Issu
 def _routes(kind: ScopeKind, shown: Any, change: Any, new: Any = None) -> APIRouter:
     """The bodies differ by kind, so their types are values here."""
     router = new_router(f"/v1/{kind}s", "Accounts")
+    one, named = f"/{{{kind}_id}}", Path(alias=f"{kind}_id")
 
     def view(conn: Connection, now: float) -> Callable[[Record], Any]:
         return lambda scope: shown(**scope_fields(conn, scope, now))
@@ -118,14 +119,14 @@ def _routes(kind: ScopeKind, shown: Any, change: Any, new: Any = None) -> APIRou
 
         return await gate.db.read(page)
 
-    @router.get("/{scope_id}", name=f"get_{kind}", response_model=shown)
-    async def get_one(gate: Gate, caller: OwnerKey, scope_id: str) -> Any:
+    @router.get(one, name=f"get_{kind}", response_model=shown)
+    async def get_one(gate: Gate, caller: OwnerKey, scope_id: Annotated[str, named]) -> Any:
         return await gate.db.read(
             lambda conn: view(conn, gate.clock())(get_scope(conn, caller.tenant_id, kind, scope_id))
         )
 
-    @router.patch("/{scope_id}", name=f"change_{kind}", response_model=shown)
-    async def change_one(gate: Gate, caller: OwnerKey, scope_id: str, body: change) -> Any:
+    @router.patch(one, name=f"change_{kind}", response_model=shown)
+    async def change_one(gate: Gate, caller: OwnerKey, scope_id: Annotated[str, named], body: change) -> Any:
         def apply(conn: Connection) -> Any:
             scope = change_scope(conn, caller.tenant_id, kind, scope_id, body.given())
             wake_held_back(conn, caller.tenant_id, gate.clock())
@@ -160,14 +161,14 @@ async def create_key(gate: Gate, caller: OwnerKey, once: Once, body: NewKey) -> 
     return await once.write(lambda conn: issued_key(conn, issue_key(conn, caller.tenant_id, dict(body), now), now))
 
 
-@keys.post("/{key_id}/rotate", response_model=IssuedKey)
+@keys.post("/{key_id}/rotate", name="rotate_key", response_model=IssuedKey)
 async def rotate(gate: Gate, caller: OwnerKey, once: Once, key_id: str) -> Any:
     """A new secret under the same `key_id`. The old one stops at once."""
     return await once.write(lambda conn: issued_key(conn, rotate_key(conn, caller.tenant_id, key_id), gate.clock()))
 
 
-@keys.delete("/{key_id}")
-@keys.post("/{key_id}/revoke")
+@keys.delete("/{key_id}", name="delete_key")
+@keys.post("/{key_id}/revoke", name="revoke_key")
 async def revoke(gate: Gate, caller: OwnerKey, key_id: str) -> Key:
     """The key stops for good. Its work goes on, and its spend stays on record."""
     now = gate.clock()

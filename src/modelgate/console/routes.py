@@ -70,6 +70,11 @@ async def show_console() -> Response:
     return FileResponse(STATIC / "index.html", headers=HEADERS)
 
 
+@router.get("/docs")
+async def show_reference() -> Response:
+    return FileResponse(STATIC / "reference.html", headers=HEADERS)
+
+
 @router.get("/console/session")
 async def get_viewer(gate: Gate, secret: Secret) -> Viewer:
     if is_admin_token(gate, secret):

@@ -21,7 +21,7 @@ from modelgate.api.faces.common import (
 )
 from modelgate.api.faces.lines import anthropic_lines
 from modelgate.api.faces.request_array import chunks_of_requests
-from modelgate.api.job_results import streamed
+from modelgate.api.job_results import download_of, streamed
 from modelgate.clock import rfc3339
 from modelgate.errors import Invalid, NotFound
 from modelgate.files.batches import NewBatch, answer_counts, find_batch, list_batches, start_batch, ulid_of
@@ -79,7 +79,7 @@ async def cancel_message_batch(gate: Gate, worker: Steps, caller: AnyKey, batch_
     return _view(await cancel_batch(gate, worker, caller, FACE, ulid_in(batch_id, PREFIX)))
 
 
-@router.get("/{batch_id}/results")
+@router.get("/{batch_id}/results", **download_of("application/x-jsonl"))
 async def download_message_batch_results(gate: Gate, caller: AnyKey, batch_id: str) -> Response:
     batch = await find_batch(gate, caller, FACE, ulid_in(batch_id, PREFIX))
     require_status(batch, ENDED, "Its results can be read here once it has ended.")

@@ -4,12 +4,13 @@ from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterator, S
 from contextlib import aclosing, contextmanager, suppress
 from typing import Any
 
-from pydantic import RootModel
+from pydantic import BaseModel, RootModel
 from sqlalchemy import ColumnElement
 
 from modelgate.accounts.access import Caller
 from modelgate.api.calls import Call
 from modelgate.api.context import Idempotency
+from modelgate.api.description import BYTES, OBJECT, schema_of
 from modelgate.errors import Invalid, Outage, Refusal, TooLarge
 from modelgate.files.batches import find_batch
 from modelgate.files.records import OUTCOMES_IN, change_file
@@ -32,9 +33,10 @@ Lines = Callable[[list[Item]], bytes]
 MAX_ITEMS_MEASURED = 20_000
 
 
-def own_body(media_type: str) -> Json:
+def own_body(media_type: str, shape: type[BaseModel] | None = None) -> Json:
     """Describes a body that the endpoint reads for itself."""
-    return {"requestBody": {"content": {media_type: {"schema": {}}}}}
+    schema = schema_of(shape) if shape else OBJECT if media_type == "application/json" else BYTES
+    return {"requestBody": {"required": True, "content": {media_type: {"schema": schema}}}}
 
 
 def remembered(once: Idempotency, view: Callable[[Record], Json]) -> Reply[Shown]:

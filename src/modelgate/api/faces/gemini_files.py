@@ -15,7 +15,7 @@ from modelgate.api.faces.common import Json, body_within, listed_sizes, own_body
 from modelgate.api.faces.gemini_common import FACE, GeminiInput, GeminiPaged, Version, token_page, without_zeros
 from modelgate.api.faces.lines import gemini_lines
 from modelgate.api.fields import Label
-from modelgate.api.job_results import JSON_LINES, streamed
+from modelgate.api.job_results import JSON_LINES, download_of, streamed
 from modelgate.api.refusals import error_response
 from modelgate.clock import rfc3339
 from modelgate.errors import Conflict, Invalid, NotFound
@@ -123,7 +123,7 @@ async def list_gemini_files(
 
 
 @router.get("/download/{version}/files/{file_id}:download", include_in_schema=False)
-@router.get("/{version}/files/{file_id}:download")
+@router.get("/{version}/files/{file_id}:download", **download_of(JSON_LINES))
 async def download_gemini_file(gate: Gate, caller: AnyKey, version: Version, file_id: str) -> Response:
     file = await gate.db.read(find_file, caller, FACE, file_id, gate.clock())
     if not file.job_id:

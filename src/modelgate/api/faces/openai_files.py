@@ -25,8 +25,8 @@ from modelgate.api.faces.common import (
 )
 from modelgate.api.faces.form import Form
 from modelgate.api.faces.lines import openai_lines
-from modelgate.api.fields import Input
-from modelgate.api.job_results import streamed
+from modelgate.api.fields import FilePart, Input
+from modelgate.api.job_results import download_of, streamed
 from modelgate.api.refusals import as_refusal
 from modelgate.clock import DAY, HOUR
 from modelgate.errors import Outage
@@ -44,7 +44,7 @@ router = new_router("/v1/files", "OpenAI SDK")
 
 
 class UploadForm(Input):
-    filename: str = Field(alias="file")
+    filename: FilePart = Field(alias="file")
     purpose: Literal["batch"]
     anchor: Literal["created_at"] = Field("created_at", alias="expires_after[anchor]")
     seconds: LifeSeconds | None = Field(None, alias="expires_after[seconds]")
@@ -53,7 +53,7 @@ class UploadForm(Input):
 FORM_FIELDS = [field.alias or name for name, field in UploadForm.model_fields.items()]
 
 
-@router.post("", openapi_extra=own_body("multipart/form-data"))
+@router.post("", openapi_extra=own_body("multipart/form-data", UploadForm))
 async def create_openai_file(gate: Gate, caller: AnyKey, once: Once) -> Any:
     """Stores a manifest. Its lines are checked when a batch is made from it."""
     call, max_bytes, digest = once.call, gate.config.jobs.max_bytes, hashlib.sha256()
@@ -113,7 +113,7 @@ async def get_openai_file(gate: Gate, caller: AnyKey, file_id: str) -> Json:
     return _view(file, await size_of(gate, caller, file, openai_lines))
 
 
-@router.get("/{file_id}/content")
+@router.get("/{file_id}/content", **download_of("application/octet-stream"))
 async def download_openai_file(gate: Gate, caller: AnyKey, file_id: str) -> Response:
     file = await gate.db.read(find_file, caller, FACE, file_id, gate.clock())
     pieces = result_file(gate, caller, file, openai_lines) if file.job_id else read_upload(gate, file)

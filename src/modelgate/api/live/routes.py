@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 from fastapi import FastAPI
+from pydantic.alias_generators import to_snake
 
 from modelgate.inference.asks import Form
 
@@ -77,20 +78,22 @@ def _operation(path: str, form: Form) -> dict[str, Any]:
     if form.stream:
         parameters.append({"name": "alt", "in": "query", "required": True, "schema": {**text, "enum": ["sse"]}})
     headers = {name: {"description": about, "schema": text} for name, about in REPLY_HEADERS.items()}
-    error = {"description": "An error in the shape that this route's SDK reads.", "content": json}
-    name = form.endpoint if path in FIXED else path.rpartition(":")[2]
+    queued = {
+        "type": "object",
+        "properties": {"request_id": text, "status": text},
+        "required": ["request_id", "status"],
+    }
+    name = form.endpoint.replace(".", "_") if path in FIXED else to_snake(path.rpartition(":")[2])
     return {
         "tags": ["Live calls"],
-        "summary": f"Call {name}",
+        "summary": f"Call {name.replace('_', ' ')}",
         "description": "The body and the answer are those of the provider's own API.",
-        "operationId": f"call_{name.replace('.', '_')}",
+        "operationId": f"call_{name}",
         "security": [{"HTTPBearer": []}],
         "parameters": parameters,
         "requestBody": {"required": True, "content": json},
         "responses": {
             "200": {"description": "The model's answer.", "headers": headers, "content": json | events},
-            "202": {"description": "Queued: `request_id` and `status`.", "content": json},
-            "4XX": error,
-            "5XX": error,
+            "202": {"description": "Queued.", "content": {"application/json": {"schema": queued}}},
         },
     }
