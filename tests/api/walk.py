@@ -16,7 +16,7 @@ FILTERS = {
 OTHER_PARAMETERS = {
     *("after", "limit", "pageToken", "pageSize", "order", "format", "by", "group_by", "include_retries", "alt"),
     *("status", "kind", "mode", "event", "error_class", "purpose", "model", "metadata", "upload_id"),
-    *("from", "to", "created_after", "created_before"),
+    *("from", "to", "created_after", "created_before", "endpoint"),
 }
 # Routes that name no object but in the filters above, and need no body.
 PLAIN = """
@@ -128,6 +128,8 @@ def _jobs(ids):
         "append_items": on(ids.draft, body={"items": [chat("one more")]}),
         "delete_item": on(ids.draft, ids.item),
         "delete_draft": on(ids.draft),
+        "compare_manifest": on(body={"items": new["items"]}, query={"endpoint": new["endpoint"], "model": "openai"}),
+        "compare_draft": on(ids.draft, query={"model": "openai"}),
         "estimate_job": on(ids.ready_draft),
         "submit_job": on(ids.ready_draft),
         "cancel_job": on(ids.open_job),
