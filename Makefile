@@ -16,8 +16,9 @@ $(BIN)/uv:
 demo: setup
 	$(BIN)/modelgate demo
 
+# More workers than cores: the tests spend half their time waiting for disks and servers.
 test: setup
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n 4 --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .
