@@ -1,166 +1,132 @@
-"""Live chat through the gateway, held and settled durably, beside Portkey with no keys and no billing.
+"""Live calls, held and settled durably, beside peers that keep no database and no bill."""
 
-    python -m benchmarks.live [--postgres] [--seconds 5] [--only NAME ...] [--portkey FOLDER | --no-portkey]
-
-The gateway gets one core. The load and a trivial upstream share the others.
-"""
-
-import argparse
-import json
-import os
-import resource
-import shutil
-import subprocess
-import sys
-import tempfile
 import time
-from pathlib import Path
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cache, partial
 
-from benchmarks.support.processes import (
-    ADMIN_TOKEN,
-    OTHER_CORES,
-    OWN_CORE,
-    Server,
-    call,
-    database_variables,
-    gateway_server,
-    new_tenant,
-)
-from benchmarks.support.traffic import load
-from tests.support.postgres import free_port
+from benchmarks.support.bills import check_audit, check_bill, fresh_tenant, live_price
+from benchmarks.support.peers import LiteLLM, Portkey, measure_peer
+from benchmarks.support.processes import MODELS, call, upstream_server, upstream_variables, wait_for
+from benchmarks.support.report import Figure
+from benchmarks.support.stores import scratch_folder
+from benchmarks.support.traffic import STREAM_CHUNKS, USAGE, chat, load, percentile
 
-PORTKEY = "@portkey-ai/gateway"
-PORTKEY_VERSION = "1.15"
+SECONDS = 5
 WARM_UP_SECONDS = 2
+PEER_WARM_UP_SECONDS = 4  # Node compiles as it goes
+CALL_PRICE = live_price(MODELS["openai"], USAGE["prompt_tokens"], USAGE["completion_tokens"])
 
 
-def chat(words=15, **fields):
-    return {
-        "model": "gpt-4o-mini",
-        "messages": [{"role": "user", "content": "word " * words}],
-        "max_tokens": 50,
-        **fields,
-    }
+@dataclass(frozen=True)
+class Case:
+    connections: int = 64
+    words: int = 15
+    is_stream: bool = False
+    is_async: bool = False
 
 
-# Each has its connections and its body.
-CASES = {
-    "chat": (64, chat()),
-    "lone": (1, chat()),
-    "large": (64, chat(20_000)),
-    "streams": (1000, chat(stream=True)),
-    "async": (64, chat()),
-}
-
-
-def upstream_server(folder):
-    port = free_port()
-    command = [sys.executable, "-m", "benchmarks.support.traffic", port]
-    return Server(command, port, "/", OTHER_CORES, folder / "upstream.log")
+CHAT = Case()
+LONE = Case(connections=1)
+PROMPTS = Case(words=20_000)
+ASYNC = Case(is_async=True)
 
 
 def measure(server, headers, case, seconds, until_done=lambda: None):
-    connections, body = CASES[case]
+    body = chat(case.words, **({"stream": True} if case.is_stream else {}))
+    headers = headers | ({"Prefer": "respond-async"} if case.is_async else {})
     started, cpu = time.perf_counter(), server.cpu_seconds()
-    taken = load(server.url, headers, body, connections, seconds)
+    taken = load(server.url, headers, body, case.connections, seconds)
     until_done()
+    rate = len(taken) / (time.perf_counter() - started)
     return {
-        "rate": len(taken) / (time.perf_counter() - started),
-        "cpu": (server.cpu_seconds() - cpu) / len(taken) * 1e6,
-        "median": taken[len(taken) // 2] * 1e3,
-        "p99": taken[len(taken) * 99 // 100] * 1e3,
-        "peak": server.peak_mib(),
+        "calls": len(taken),
+        "rate": rate * STREAM_CHUNKS if case.is_stream else rate,
+        "cpu_us": (server.cpu_seconds() - cpu) / len(taken) * 1e6,
+        "median_ms": percentile(taken, 50) * 1e3,
+        "p99_ms": percentile(taken, 99) * 1e3,
+        "peak_mib": server.peak_mib(),
     }
 
 
-def measure_gateway(folder, options):
-    with upstream_server(folder) as upstream, database_variables(folder, options.postgres) as database:
-        variables = {"OPENAI_API_KEY": "unused", "OPENAI_BASE_URL": f"{upstream.url}/v1", **database}
-        with gateway_server(folder, variables) as gateway:
-            key = new_tenant(gateway)
-            headers = {"Authorization": f"Bearer {key}"}
-
-            def until_settled():
-                while float(call(f"{gateway.url}/v1/account", key)["held"]):
-                    time.sleep(0.05)
-
-            measure(gateway, headers, "chat", WARM_UP_SECONDS)
-            figures = {}
-            for case in options.only:
-                prefer = {"Prefer": "respond-async"} if case == "async" else {}
-                figures[case] = measure(gateway, headers | prefer, case, options.seconds, until_settled)
-            problems = call(f"{gateway.url}/v1/admin/audit", ADMIN_TOKEN)["problems"]
-            assert not problems, problems[:5]
-            assert not call(f"{gateway.url}/v1/requests?status=failed&limit=1", key)["data"]
-            return figures
+def _warm_up_of(case):
+    """The same path, without the crowd or the backlog that would take long to clear."""
+    return Case(min(case.connections, CHAT.connections), case.words, case.is_stream)
 
 
-def measure_portkey(folder, options):
-    """Portkey listens on every interface, so it runs in a network namespace that has only its own loopback."""
-    if not all(map(shutil.which, ("node", "npm", "ip", "unshare"))) or subprocess.call(["unshare", "-rn", "true"]):
-        return print("Portkey is skipped: it needs node, npm, ip and `unshare -rn`.")
-    home = options.portkey or folder / "portkey"
-    if not (home / "node_modules" / PORTKEY).exists():
-        install = ["npm", "install", "--silent", "--ignore-scripts", "--prefix", home, f"{PORTKEY}@{PORTKEY_VERSION}"]
-        if subprocess.call(install):
-            return print("Portkey is skipped: npm could not install it.")
-    inner = [sys.executable, "-m", "benchmarks.live", "--in-namespace", "--portkey", home]
-    inner += ["--seconds", str(options.seconds), "--only", *options.only]
-    return json.loads(subprocess.check_output(["unshare", "-rn", *inner]))
+def _measure_and_check(gateway, store, case, seconds):
+    key = fresh_tenant(gateway)
 
+    def until_settled():
+        wait_for(lambda: not Decimal(call(f"{gateway.url}/v1/account", key)["held"]), "the last charge", 300, 0.05)
 
-def measure_portkey_here(folder, options):
-    subprocess.check_call(["ip", "link", "set", "lo", "up"])
-    port, figures = free_port(), {}
-    command = [
-        "node",
-        options.portkey / "node_modules" / PORTKEY / "build/start-server.js",
-        f"--port={port}",
-        "--headless",
-    ]
-    with upstream_server(folder) as upstream, Server(command, port, "/", OWN_CORE, folder / "portkey.log") as portkey:
-        aim = {"x-portkey-provider": "openai", "x-portkey-custom-host": f"{upstream.url}/v1"}
-        headers = {"Authorization": "Bearer unused", **aim}
-        measure(portkey, headers, "chat", 2 * WARM_UP_SECONDS)
-        for case in options.only:
-            if case != "async":
-                try:
-                    figures[case] = measure(portkey, headers, case, options.seconds)
-                except RuntimeError as error:
-                    print(f"Portkey has no figure for {case}. {error}", file=sys.stderr)
+    totals = store.totals()
+    figures = measure(gateway, {"Authorization": f"Bearer {key}"}, case, seconds, until_settled)
+    figures |= store.growth_since(totals, figures["calls"])
+    check_bill(gateway, key, figures["calls"], figures["calls"] * CALL_PRICE)
     return figures
 
 
-def report(name, figures, peer=None):
-    for case, row in figures.items():
-        ratio = f"  {row['rate'] / peer[case]['rate']:.2f} x Portkey's rate" if peer and case in peer else ""
-        print(
-            f"{name:<11}{case:<8}{row['rate']:7.0f}/s {row['cpu']:6.0f} µs CPU a call  "
-            f"median {row['median']:7.2f} ms  p99 {row['p99']:7.2f} ms  peak {row['peak']:4.0f} MiB{ratio}"
-        )
+@cache
+def measure_ours(run, case, place):
+    with (
+        scratch_folder() as folder,
+        upstream_server(folder) as upstream,
+        run.open_store(place) as store,
+        store.gateway(upstream_variables(upstream)) as gateway,
+    ):
+        _measure_and_check(gateway, store, _warm_up_of(case), run.sizes.seconds(WARM_UP_SECONDS))
+        figures = _measure_and_check(gateway, store, case, run.sizes.seconds(SECONDS))
+        check_audit(gateway)
+        return figures
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--postgres", action="store_true")
-    parser.add_argument("--seconds", type=float, default=5)
-    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--portkey", type=Path, help="a folder to keep Portkey's installation in")
-    parser.add_argument("--no-portkey", action="store_true")
-    parser.add_argument("--in-namespace", action="store_true", help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        if options.in_namespace:
-            os.sched_setaffinity(0, OTHER_CORES)
-            return print(json.dumps(measure_portkey_here(folder, options)))
-        peer = None if options.no_portkey else measure_portkey(folder, options)
-        os.sched_setaffinity(0, OTHER_CORES)
-        report("Portkey", peer or {})
-        return report("Model Gate", measure_gateway(folder, options), peer)
+def measure_theirs(peer, sizes, case):
+    with scratch_folder() as folder, upstream_server(folder) as upstream:
+        variables = upstream_variables(upstream)
+        with peer.server(folder, variables) as server:
+            measure(server, peer.headers(variables), _warm_up_of(case), sizes.seconds(PEER_WARM_UP_SECONDS))
+            return measure(server, peer.headers(variables), case, sizes.seconds(SECONDS))
 
 
-if __name__ == "__main__":
-    main()
+def many_callers(run, place=None):
+    ours, theirs = measure_ours(run, CHAT, place or run.empty), measure_peer(run, Portkey, measure_theirs, CHAT)
+    database, times = ("PostgreSQL", 1.5) if run.on_postgres or place == "postgres" else ("SQLite", 2)
+    work = f"Live chat, {CHAT.connections} connections, on {database}"
+    yield theirs.beside(ours, "rate", work, "calls/s", at_least=times)
+
+
+def lone_caller(run, place=None):
+    ours, theirs = measure_ours(run, LONE, place or run.empty), measure_peer(run, LiteLLM, measure_theirs, LONE)
+    yield theirs.beside(ours, "median_ms", "Live chat, one connection: median", "ms", at_most=1 / 4)
+
+
+def _beside_both(run, place, case, work, unit):
+    ours = measure_ours(run, case, place or run.empty)
+    for peer, times in (LiteLLM, 2), (Portkey, 1):
+        yield measure_peer(run, peer, measure_theirs, case).beside(ours, "rate", work, unit, at_least=times)
+
+
+def streams(run, place=None):
+    case = Case(run.sizes.count(1000), is_stream=True)
+    return _beside_both(run, place, case, f"Streams, {case.connections:,} open at once", "chunks/s")
+
+
+def large_prompts(run, place=None):
+    return _beside_both(run, place, PROMPTS, f"Prompts of 100 KB, {PROMPTS.connections} connections", "calls/s")
+
+
+def async_requests(run, place=None):
+    ours, live = (measure_ours(run, case, place or run.empty) for case in (ASYNC, CHAT))
+    work = "Async requests, from the first sent to the last settled"
+    yield Figure(work, ours["rate"], "calls/s", "our live rate", live["rate"], at_least=1 / 2, details=ours)
+
+
+ROWS = {
+    "chat": many_callers,
+    "chat-postgres": partial(many_callers, place="postgres"),
+    "lone": lone_caller,
+    "streams": streams,
+    "prompts": large_prompts,
+    "async": async_requests,
+}

@@ -18,10 +18,21 @@ ADMIN_TOKEN = "the-admin-token"
 MODELS = {"openai": "gpt-4o-mini", "anthropic": "claude-haiku-4-5", "gemini": "gemini-2.5-flash"}
 QUICK_POLLS = "[jobs]\npoll_min_seconds = 0.2\npoll_max_seconds = 0.5\n"
 START_SECONDS = 120
+CREDIT = "1000000"
 
 # The process under test gets the first core. The load and the providers get the others.
 CORES = sorted(os.sched_getaffinity(0))
 OWN_CORE, OTHER_CORES = CORES[:1], CORES[1:] or CORES
+
+
+def wait_for(look, what, seconds=1800, pause=0.25):
+    """The first true value that `look` gives."""
+    deadline = time.monotonic() + seconds
+    while not (found := look()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Waited {seconds} s for {what}")
+        time.sleep(pause)
+    return found
 
 
 class Server:
@@ -74,6 +85,16 @@ class Server:
         times = psutil.Process(self.process.pid).cpu_times()
         return times.user + times.system
 
+    def wait_until_idle(self):
+        """So that work which was put off until after the answer is counted too."""
+
+        def is_idle():
+            before = self.cpu_seconds()
+            time.sleep(0.3)
+            return self.cpu_seconds() - before < 0.025
+
+        wait_for(is_idle, "the server to rest", pause=0)
+
     def peak_mib(self):
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
@@ -85,6 +106,16 @@ def sandbox_server(folder, record_work=False, batch_seconds=0):
     return Server(
         command + ([] if record_work else ["--no-record-work"]), port, "/sandbox", OTHER_CORES, folder / "sandbox.log"
     )
+
+
+def upstream_server(folder):
+    port = free_port()
+    command = [sys.executable, "-m", "benchmarks.support.traffic", port]
+    return Server(command, port, "/", OTHER_CORES, folder / "upstream.log")
+
+
+def upstream_variables(upstream):
+    return {"OPENAI_API_KEY": "unused", "OPENAI_BASE_URL": f"{upstream.url}/v1"}
 
 
 def provider_variables(sandbox):
@@ -130,7 +161,7 @@ def call(url, secret, method="GET", body=None):
         return json.load(reply)
 
 
-def new_tenant(gateway, name="bench", credit="1000000"):
+def new_tenant(gateway, name="bench", credit=CREDIT):
     """The owner key of a prepaid tenant."""
     made = call(f"{gateway.url}/v1/admin/tenants", ADMIN_TOKEN, "POST", {"id": name})
     call(f"{gateway.url}/v1/admin/tenants/{name}/credits", ADMIN_TOKEN, "POST", {"amount": credit})

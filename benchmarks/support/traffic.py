@@ -5,6 +5,7 @@
 
 import asyncio
 import json
+import re
 import sys
 import time
 from collections import Counter
@@ -14,6 +15,7 @@ import uvloop
 
 STREAM_CHUNKS = 20
 CHUNK_SECONDS = 0.05
+LAST_ANSWER_SECONDS = 300
 HEAD = {"id": "chatcmpl-1", "created": 1, "model": "gpt-4o-mini"}
 USAGE = {"prompt_tokens": 20, "completion_tokens": 20, "total_tokens": 40}
 
@@ -27,7 +29,7 @@ def _chunked(content):
     return b"%x\r\n%b\r\n" % (len(content), content)
 
 
-_choice = {"index": 0, "message": {"role": "assistant", "content": "word " * 20}, "finish_reason": "stop"}
+_choice = {"index": 0, "message": {"role": "assistant", "content": "word " * STREAM_CHUNKS}, "finish_reason": "stop"}
 _answer = json.dumps({**HEAD, "object": "chat.completion", "choices": [_choice], "usage": USAGE}).encode()
 WHOLE = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b" % (len(_answer), _answer)
 STREAM_START = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
@@ -46,7 +48,7 @@ class Upstream(asyncio.Protocol):
         self._parser.feed_data(data)
 
     def on_message_complete(self):
-        is_stream = b'"stream":true' in b"".join(self._body)
+        is_stream = re.search(rb'"stream": ?true', b"".join(self._body))
         self._body.clear()
         self._transport.write(STREAM_START if is_stream else WHOLE)
         if is_stream:
@@ -64,6 +66,8 @@ class Caller(asyncio.Protocol):
 
     def __init__(self, request, deadline, seconds, statuses):
         self._request, self._deadline, self._seconds, self._statuses = request, deadline, seconds, statuses
+        self._body = []
+        self.on_body = self._body.append
         self._parser = httptools.HttpResponseParser(self)
         self.closed = asyncio.get_running_loop().create_future()
 
@@ -76,7 +80,10 @@ class Caller(asyncio.Protocol):
 
     def on_message_complete(self):
         self._seconds.append(time.perf_counter() - self._sent_at)
-        self._statuses[self._parser.get_status_code()] += 1
+        status = self._parser.get_status_code()
+        is_wrong = status == 200 and b"".join(self._body).count(b"word ") != STREAM_CHUNKS
+        self._statuses["wrong answer" if is_wrong else status] += 1
+        self._body.clear()
         self._sent_at = None
         if time.perf_counter() < self._deadline:
             self._send()
@@ -105,12 +112,26 @@ def load(url, headers, body, connections, seconds):
         await caller.closed
 
     async def run():
-        await asyncio.gather(*(call_until(time.perf_counter() + seconds) for _ in range(connections)))
+        async with asyncio.timeout(seconds + LAST_ANSWER_SECONDS):
+            await asyncio.gather(*(call_until(time.perf_counter() + seconds) for _ in range(connections)))
 
     uvloop.run(run())
     if set(+statuses) - {200, 202}:
         raise RuntimeError(f"Some calls failed: {dict(+statuses)}")
     return sorted(taken)
+
+
+def chat(words=15, **fields):
+    return {
+        "model": HEAD["model"],
+        "messages": [{"role": "user", "content": "word " * words}],
+        "max_tokens": 50,
+        **fields,
+    }
+
+
+def percentile(ordered, percent):
+    return ordered[len(ordered) * percent // 100]
 
 
 async def _serve(port):
