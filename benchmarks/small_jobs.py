@@ -73,7 +73,8 @@ def _check(gateway, sandbox, jobs):
     assert len(provider["batches"]) == jobs, f"{jobs} jobs made {len(provider['batches'])} batches"
     assert provider["work"]["items"] == usage["counts"]["completed"] == jobs * ITEMS_EACH, usage
     price = batch_price(MODELS["openai"], provider["work"]["usage"]["input"], provider["work"]["usage"]["output"])
-    assert Decimal(usage["cost"]["settled"]) == price > 0 == Decimal(usage["cost"]["held"]), (usage, price)
+    assert Decimal(usage["cost"]["settled"]) == price > 0, f"The bill is {usage['cost']}, and should be {price}"
+    assert Decimal(usage["cost"]["held"]) == 0, usage
     check_audit(gateway)
 
 

@@ -70,7 +70,9 @@ class Portkey:
         return about.exists() and json.loads(about.read_text())["version"]
 
     def install(self):
-        _run(["npm", "install", "--ignore-scripts", "--prefix", self.home, f"{self.package}@1.15"])
+        # With the version of its HTTP server that npm would choose, every stream ends in a 500.
+        packages = f"{self.package}@1.15", "@hono/node-server@1.13.8"
+        _run(["npm", "install", "--ignore-scripts", "--prefix", self.home, *packages])
 
     def server(self, folder, _):
         port, program = free_port(), self.home / "node_modules" / self.package / "build/start-server.js"
