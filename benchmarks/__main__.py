@@ -22,7 +22,7 @@ from benchmarks.support.run import Run, Sizes
 from benchmarks.support.stores import SqliteStore, new_store
 
 # A row takes the run and yields its figures.
-ROWS = batch.ROWS | live.ROWS | small_jobs.ROWS | start.ROWS | filled.ROWS | capacity.ROWS
+ROWS = batch.ROWS | live.ROWS | start.ROWS | filled.ROWS | capacity.ROWS | small_jobs.ROWS
 PEERS_FOLDER = Path.home() / ".cache/modelgate-peers"
 
 
