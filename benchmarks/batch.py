@@ -8,6 +8,7 @@ import urllib.request
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import cache, partial
 from http.client import HTTPConnection
 from itertools import pairwise
@@ -49,6 +50,15 @@ def run_job(gateway, key, manifest, results, **options):
         shutil.copyfileobj(reply, file, 1 << 20)
     marks.append(gateway.cpu_seconds())
     return job, dict(zip(("upload", "run", "download"), (b - a for a, b in pairwise(marks)), strict=True))
+
+
+def check(gateway, job, results, items):
+    """For a job of `run_job` whose price does not follow from the list prices: its items must add up to its bill."""
+    with results.open("rb") as file:
+        costs = [Decimal(json.loads(line)["cost"]) for line in file]
+    assert job["status"] == "completed" and len(costs) == items, job
+    assert sum(costs) == Decimal(job["cost"]["settled"]) > 0 and Decimal(job["cost"]["held"]) == 0
+    check_audit(gateway)
 
 
 def parse_seconds(*files):

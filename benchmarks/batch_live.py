@@ -13,8 +13,8 @@ from benchmarks import batch, live
 from benchmarks.support import processes
 from benchmarks.support.manifests import write_manifest
 
-MODEL = live.chat()["model"]
-LINE_BYTES = 370  # a prompt as long as that of the live calls
+MODEL = processes.MODELS["openai"]
+LINE_BYTES = 320  # a prompt as long as that of the live calls
 SETTINGS = """
 [providers.own]
 kind = "openai-compatible"
@@ -30,15 +30,15 @@ price = {{ input = "1", output = "4" }}
 def measure(folder, options):
     manifest, results = folder / "manifest.jsonl", folder / "results.jsonl"
     with (
-        live.upstream_server(folder) as upstream,
+        processes.upstream_server(folder) as upstream,
         processes.database_variables(folder, options.postgres) as database,
         processes.gateway_server(folder, database, SETTINGS.format(url=upstream.url, model=MODEL)) as gateway,
     ):
         key = processes.new_tenant(gateway)
         headers = {"Authorization": f"Bearer {key}"}
-        live.measure(gateway, headers, "chat", live.WARM_UP_SECONDS)
-        calls = live.measure(gateway, headers, "chat", options.seconds)
-        print(f"live chat      {calls['rate']:7.0f}/s {calls['cpu']:5.0f} µs CPU each")
+        live.measure(gateway, headers, live.CHAT, live.WARM_UP_SECONDS)
+        calls = live.measure(gateway, headers, live.CHAT, options.seconds)
+        print(f"live chat      {calls['rate']:7.0f}/s {calls['cpu_us']:5.0f} µs CPU each")
         for items in options.items:
             write_manifest(manifest, items, MODEL, LINE_BYTES)
             started = time.perf_counter()
