@@ -273,3 +273,17 @@ async def test_models_are_listed_with_the_callers_prices(world):
     assert Decimal(models["openai"]["batch_price"]["input"]) == Decimal(PRICES["batch_price"]["input"]) * Decimal("1.5")
     assert models["text-embedding-3-small"]["capabilities"]["endpoints"] == ["embeddings", "embed_content"]
     assert "claude-haiku-4-5" in models and "unpriced" not in models
+
+
+async def test_an_accounts_many_batches_share_ten_polls_a_second(world, acme):
+    await world.start(providers={"openai": {"max_batch_items": 1}}, jobs={"poll_min_seconds": 0.1})
+    openai = world.sandbox.openai
+    openai.batch_seconds = None
+    await acme.submit(chats(20))
+    await world.work()
+    await world.wait(2)
+    calls = len(openai.calls)
+    await world.wait(1.9)
+    assert len(openai.calls) == calls
+    await world.wait(0.1)
+    assert len(openai.calls) == calls + 20

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, and_, exists, false, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, and_, bindparam, exists, false, func, insert, select, update
 
 from modelgate.jobs.pricing import route_of
 from modelgate.jobs.states import BATCH_TASK, UNSETTLED, BatchState, Waiting, is_hurried
@@ -17,6 +17,12 @@ OUTCOME_OF_ITEM = and_(
     outcomes.c.job == items.c.job, outcomes.c.position == items.c.position, outcomes.c.attempt == items.c.attempt
 )
 IS_OPEN = ~exists().where(OUTCOME_OF_ITEM)
+
+_BATCH = select(batches).where(batches.c.no == bindparam("number"))
+_CHANGE_BATCH = update(batches).where(batches.c.no == bindparam("number")).returning(batches)
+_OPEN_AT_PROVIDER = select(func.count()).where(
+    batches.c.state == BatchState.OPEN, batches.c.provider == bindparam("provider")
+)
 # Not EXISTS, which PostgreSQL may turn into a join that reads all of a job's copies for each page.
 _HAS_COPY = (
     select(reused_answers.c.position)
@@ -75,11 +81,11 @@ def add_live_batch(conn: Connection, job: Record, batch: Record, now: float) -> 
 
 
 def load_batch(conn: Connection, number: int) -> Record:
-    return conn.execute(select(batches).where(batches.c.no == number)).one()
+    return conn.execute(_BATCH, {"number": number}).one()
 
 
 def change_batch(conn: Connection, batch: Record, /, **changes: Any) -> Record:
-    return conn.execute(update(batches).where(batches.c.no == batch.no).values(changes).returning(batches)).one()
+    return conn.execute(_CHANGE_BATCH, {**changes, "number": batch.no}).one()
 
 
 def wake_batches(conn: Connection, now: float, *conditions: ColumnElement[bool]) -> list[str]:
@@ -87,6 +93,10 @@ def wake_batches(conn: Connection, now: float, *conditions: ColumnElement[bool])
     refs = [str(number) for number in conn.scalars(select(batches.c.no).where(*conditions).order_by(batches.c.no))]
     schedule(conn, BATCH_TASK, refs, now)
     return refs
+
+
+def count_open(conn: Connection, provider: str) -> int:
+    return conn.scalars(_OPEN_AT_PROVIDER, {"provider": provider}).one()
 
 
 def is_busy(conn: Connection, job: Record) -> bool:

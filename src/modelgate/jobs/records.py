@@ -5,13 +5,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, bindparam, select, update
 
 from modelgate.accounts.access import Caller
 from modelgate.errors import Conflict, NotFound
 from modelgate.jobs.states import ACTIVE, ENDED, Status, Waiting
 from modelgate.jobs.tables import batches, jobs
 from modelgate.store.sql import Record
+
+# Built once: every step runs these, and building a statement over so many columns costs more than running it.
+_JOB_BY_ID = select(jobs).where(jobs.c.id == bindparam("id"))
+JOB_BY_NUMBER = select(jobs).where(jobs.c.no == bindparam("number"))
+_LOCK_JOB = JOB_BY_NUMBER.with_for_update(key_share=True)
+_CHANGE_JOB = update(jobs).where(jobs.c.no == bindparam("number")).returning(jobs)
 
 
 def input_folder(job: Record) -> str:
@@ -64,15 +70,15 @@ def find_job(conn: Connection, caller: Caller | None, job_id: str) -> Record:
 
 
 def load_job(conn: Connection, job_id: str) -> Record | None:
-    return conn.execute(select(jobs).where(jobs.c.id == job_id)).first()
+    return conn.execute(_JOB_BY_ID, {"id": job_id}).first()
 
 
 def lock_job(conn: Connection, number: int) -> Record:
-    return conn.execute(select(jobs).where(jobs.c.no == number).with_for_update(key_share=True)).one()
+    return conn.execute(_LOCK_JOB, {"number": number}).one()
 
 
 def change_job(conn: Connection, job: Record, /, **changes: Any) -> Record:
-    return conn.execute(update(jobs).where(jobs.c.no == job.no).values(changes).returning(jobs)).one()
+    return conn.execute(_CHANGE_JOB, {**changes, "number": job.no}).one()
 
 
 def require_status(job: Record, allowed: Sequence[Status], advice: str) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 import structlog
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from modelgate.gateway import Gateway
 from modelgate.jobs.batches import load_batch
@@ -16,12 +16,12 @@ from modelgate.jobs.editing import next_step_at
 from modelgate.jobs.finish import finish_if_done
 from modelgate.jobs.lanes import give_turn
 from modelgate.jobs.live import recover_calls, run_live
+from modelgate.jobs.records import JOB_BY_NUMBER
 from modelgate.jobs.retention import erase
 from modelgate.jobs.send import doubt, recover_upload, send
 from modelgate.jobs.settle_reused import settle_reused
 from modelgate.jobs.states import ACTIVE, BATCH_TASK, JOB_TASK, LANE_TASK, BatchState, Status, pending
 from modelgate.jobs.step import AT_ONCE, BatchStep
-from modelgate.jobs.tables import jobs
 from modelgate.jobs.watch import confirm, poll
 from modelgate.store.sql import Record
 from modelgate.store.tasks import Lease
@@ -73,4 +73,4 @@ async def _advance_batch(gate: Gateway, lease: Lease) -> float | None:
 
 def _job_and_batch(conn: Connection, number: int) -> tuple[Record, Record]:
     batch = load_batch(conn, number)
-    return conn.execute(select(jobs).where(jobs.c.no == batch.job)).one(), batch
+    return conn.execute(JOB_BY_NUMBER, {"number": batch.job}).one(), batch

@@ -6,7 +6,7 @@ from sqlalchemy import Connection, select
 from modelgate.alerts import raise_alert
 from modelgate.clock import DAY, HOUR
 from modelgate.jobs import failures
-from modelgate.jobs.batches import change_batch
+from modelgate.jobs.batches import change_batch, count_open
 from modelgate.jobs.collect import collect, disown
 from modelgate.jobs.deadline import go_live
 from modelgate.jobs.lanes import note_accepted
@@ -23,6 +23,8 @@ OVERDUE_SECONDS = HOUR
 STALLED_SECONDS = DAY
 # A batch is polled after this share of its age, so its end is seen about that much late.
 POLL_SHARE = 0.1
+# Over all of an account's batches. Anthropic's lowest tier allows 1,000 calls a minute, and creates need some of them.
+POLLS_A_SECOND = 10
 # Before a deadline, a cancelled batch is polled at least this often.
 POLLS_IN_LEAD = 20
 SHORTEST_POLL_SECONDS = 0.05
@@ -78,7 +80,7 @@ async def poll(step: BatchStep) -> float:
     except ProviderError as error:
         why = Waiting.PROVIDER_ACCOUNT if isinstance(error, AccountFault) else Waiting.PROVIDER_UNAVAILABLE
         return await _failed(step, error, asked_at, why, failures.LOST if _has_ended(step.batch) else failures.STALLED)
-    return _poll_time(step)
+    return _poll_time(step, await step.gate.db.read(count_open, step.batch.provider))
 
 
 def _record_progress(conn: Connection, step: BatchStep, progress: Progress) -> Record:
@@ -155,10 +157,11 @@ def _last_chance(step: BatchStep) -> float:
     return _due_by(step, batch.progress and batch.progress["expires_at"]) + patience
 
 
-def _poll_time(step: BatchStep) -> float:
+def _poll_time(step: BatchStep, open_batches: int = 1) -> float:
     settings, now = step.gate.config.jobs, step.gate.clock()
     age = now - (step.batch.cancel_sent_at or step.batch.sent_at)
-    due_at: float = now + max(settings.poll_min_seconds, min(age * POLL_SHARE, settings.poll_max_seconds))
+    wanted = max(age * POLL_SHARE, open_batches / POLLS_A_SECOND)
+    due_at: float = now + max(settings.poll_min_seconds, min(wanted, settings.poll_max_seconds))
     if _is_hurried(step):
         pause = max((step.job.finish_by - step.job.live_from) / POLLS_IN_LEAD, SHORTEST_POLL_SECONDS)
         # The last look comes just early enough to collect what it finds.

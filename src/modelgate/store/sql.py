@@ -48,7 +48,11 @@ def _copy(conn: Connection, statement: str, constants: tuple[Any, ...], rows: Se
 
 def upsert(conn: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
     """An insert that takes `on_conflict_do_update` and `on_conflict_do_nothing`."""
-    return postgresql.insert(table) if conn.dialect.name == "postgresql" else sqlite.insert(table)
+    return inserting(conn.dialect.name, table)
+
+
+def inserting(dialect: str, table: Table) -> postgresql.Insert | sqlite.Insert:
+    return postgresql.insert(table) if dialect == "postgresql" else sqlite.insert(table)
 
 
 def total(column: SQLColumnExpression[Any]) -> ColumnElement[int]:

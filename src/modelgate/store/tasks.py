@@ -7,19 +7,21 @@ import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import (
     Column,
     ColumnElement,
     Connection,
+    Executable,
     Index,
     Integer,
     Table,
     and_,
+    bindparam,
     case,
     delete,
-    exists,
     func,
     select,
     tuple_,
@@ -30,7 +32,7 @@ from modelgate.clock import Clock
 from modelgate.errors import Outage
 from modelgate.store.database import Database, announce
 from modelgate.store.schema import Moment, Name, metadata
-from modelgate.store.sql import upsert
+from modelgate.store.sql import inserting
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -46,6 +48,13 @@ tasks = Table(
     Column("failures", Integer, nullable=False, default=0),
     Index(None, "kind", "due_at"),
 )
+
+# Built once: every step runs these, and building a statement costs more than running it.
+_IS_OURS = and_(*(tasks.c[name] == bindparam(f"our_{name}") for name in ("kind", "ref", "fence")))
+_OURS = select(tasks.c.wanted_at).where(_IS_OURS)
+_LOCK_OURS = _OURS.with_for_update()
+_CHANGE_OURS = update(tasks).where(_IS_OURS)
+_DELETE_OURS = delete(tasks).where(_IS_OURS)
 
 
 class LeaseLost(Exception):
@@ -69,13 +78,19 @@ def schedule(conn: Connection, kind: str, refs: Iterable[str], due_at: float) ->
     rows = [{"kind": kind, "ref": ref, "due_at": due_at} for ref in refs]
     if not rows:
         return
-    leased = tasks.c.fence.is_not(None)
+    conn.execute(_scheduling(conn.dialect.name), rows)
+    announce(conn, kind)
+
+
+@cache
+def _scheduling(dialect: str) -> Executable:
+    new = inserting(dialect, tasks)
+    leased, due_at = tasks.c.fence.is_not(None), new.excluded.due_at
     sooner = {
         "due_at": case((leased | (tasks.c.due_at < due_at), tasks.c.due_at), else_=due_at),
         "wanted_at": case((~leased | (tasks.c.wanted_at < due_at), tasks.c.wanted_at), else_=due_at),
     }
-    conn.execute(upsert(conn, tasks).on_conflict_do_update(index_elements=["kind", "ref"], set_=sooner), rows)
-    announce(conn, kind)
+    return new.on_conflict_do_update(index_elements=["kind", "ref"], set_=sooner)
 
 
 def take_over(conn: Connection, kind: str, ref: str, now: float) -> None:
@@ -98,7 +113,7 @@ class Lease:
         def fenced(conn: Connection) -> T:
             result = change(conn, *args, **kwargs)
             # Checked last, as task rows come last in the lock order. The row then stays locked until the commit.
-            if not conn.execute(update(tasks).where(self._is_ours).values(due_at=self.queue.lease_end())).rowcount:
+            if not conn.execute(_CHANGE_OURS, {**self._ours, "due_at": self.queue.lease_end()}).rowcount:
                 raise LeaseLost
             return result
 
@@ -108,26 +123,26 @@ class Lease:
             raise
         except Exception as error:
             # A change that trips over a successor's work fails before it comes to the fence.
-            if await self.queue.db.read(lambda conn: conn.scalar(select(exists().where(self._is_ours)))):
+            if await self.queue.db.read(lambda conn: conn.execute(_OURS, self._ours).first()):
                 raise
             raise LeaseLost from error
 
     def release(self, conn: Connection, due_at: float | None, failed: bool = False) -> None:
         """Give the task back, to run again at `due_at`; with None it is done."""
-        row = conn.execute(select(tasks.c.wanted_at).where(self._is_ours).with_for_update()).first()
+        row = conn.execute(_LOCK_OURS, self._ours).first()
         if row is None:
             return
         if times := [moment for moment in (due_at, row.wanted_at) if moment is not None]:
             failures = self.failures + 1 if failed else 0
             free = {"due_at": min(times), "fence": None, "wanted_at": None, "failures": failures}
-            conn.execute(update(tasks).where(self._is_ours).values(free))
+            conn.execute(_CHANGE_OURS, {**self._ours, **free})
             announce(conn, self.kind)
         else:
-            conn.execute(delete(tasks).where(self._is_ours))
+            conn.execute(_DELETE_OURS, self._ours)
 
     @property
-    def _is_ours(self) -> ColumnElement[bool]:
-        return and_(tasks.c.kind == self.kind, tasks.c.ref == self.ref, tasks.c.fence == self.fence)
+    def _ours(self) -> dict[str, str]:
+        return {"our_kind": self.kind, "our_ref": self.ref, "our_fence": self.fence}
 
 
 @dataclass(frozen=True)
@@ -140,36 +155,46 @@ class TaskQueue:
         return self.clock() + self.lease_seconds
 
     def claim_due(self, conn: Connection, kinds: Collection[str], limit: int) -> list[Lease]:
-        return self._claim(conn, limit, tasks.c.kind.in_(kinds), tasks.c.due_at <= self.clock())
+        return self._claim(conn, _CLAIM_DUE, kinds=list(kinds), most=limit)
 
     def claim(self, conn: Connection, kind: str, ref: str) -> Lease | None:
         """Lease one task whether or not it is due; None if someone else holds it."""
-        free = tasks.c.fence.is_(None) | (tasks.c.due_at <= self.clock())
-        return next(iter(self._claim(conn, 1, tasks.c.kind == kind, tasks.c.ref == ref, free)), None)
+        return next(iter(self._claim(conn, _CLAIM_ONE, kinds=[kind], named=ref, most=1)), None)
 
     def renew(self, conn: Connection, leases: Collection[Lease]) -> None:
         held = tuple_(tasks.c.kind, tasks.c.ref, tasks.c.fence).in_([(x.kind, x.ref, x.fence) for x in leases])
         conn.execute(update(tasks).where(_unlocked(len(leases), held)).values(due_at=self.lease_end()))
 
     def next_due(self, conn: Connection, kinds: Collection[str]) -> float | None:
-        # One minimum for each kind is one look at the index; a minimum over all of them would read every row.
-        firsts = [select(func.min(tasks.c.due_at)).where(tasks.c.kind == kind).scalar_subquery() for kind in kinds]
-        return min((due_at for due_at in conn.execute(select(*firsts)).one() if due_at is not None), default=None)
+        firsts = conn.execute(_first_due_of(tuple(kinds))).one()
+        return min((due_at for due_at in firsts if due_at is not None), default=None)
 
-    def _claim(self, conn: Connection, limit: int, *conditions: ColumnElement[bool]) -> list[Lease]:
+    def _claim(self, conn: Connection, statement: Executable, **which: Any) -> list[Lease]:
         fence = secrets.token_hex(6)
-        claimed = conn.execute(
-            update(tasks)
-            .where(_unlocked(limit, *conditions))
-            .values(fence=fence, due_at=self.lease_end(), wanted_at=None)
-            .returning(tasks.c.kind, tasks.c.ref, tasks.c.failures)
-        )
+        leased = {"fence": fence, "due_at": self.lease_end(), "wanted_at": None}
+        claimed = conn.execute(statement, {**which, **leased, "now": self.clock()})
         return [Lease(self, kind, ref, fence, failures) for kind, ref, failures in sorted(claimed)]
 
 
-def _unlocked(limit: int, *conditions: ColumnElement[bool]) -> ColumnElement[Any]:
+@cache
+def _first_due_of(kinds: tuple[str, ...]) -> Executable:
+    """One minimum for each kind is one look at the index; a minimum over all of them would read every row."""
+    return select(*(select(func.min(tasks.c.due_at)).where(tasks.c.kind == kind).scalar_subquery() for kind in kinds))
+
+
+def _unlocked(limit: int | ColumnElement[int], *conditions: ColumnElement[bool]) -> ColumnElement[Any]:
     """The longest-due matching rows that no other transaction has locked."""
     rows = select(tasks.c.kind, tasks.c.ref).where(*conditions).order_by(tasks.c.due_at, tasks.c.kind, tasks.c.ref)
     # Materialised, or PostgreSQL may run the limited query once for each row and so pass the limit.
     chosen = rows.limit(limit).with_for_update(skip_locked=True).cte("chosen", nesting=True).prefix_with("MATERIALIZED")
     return tuple_(tasks.c.kind, tasks.c.ref).in_(select(chosen.c.kind, chosen.c.ref))
+
+
+def _claiming(*conditions: ColumnElement[bool]) -> Executable:
+    chosen = _unlocked(bindparam("most", type_=Integer), tasks.c.kind.in_(bindparam("kinds")), *conditions)
+    return update(tasks).where(chosen).returning(tasks.c.kind, tasks.c.ref, tasks.c.failures)
+
+
+_IS_DUE = tasks.c.due_at <= bindparam("now")
+_CLAIM_DUE = _claiming(_IS_DUE)
+_CLAIM_ONE = _claiming(tasks.c.ref == bindparam("named"), tasks.c.fence.is_(None) | _IS_DUE)
