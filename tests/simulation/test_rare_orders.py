@@ -126,6 +126,15 @@ async def test_a_worker_that_slept_after_its_intent_makes_no_batch(stage):
         assert len(run.sandbox.anthropic.batches) == 1
 
 
+async def test_a_worker_that_slept_after_its_intent_heeds_a_cancel_that_came_meanwhile(stage):
+    async with checked(stage, freeze_at="after commit: record_upload") as run:
+        job = await submit(run, "openai")
+        run.wait(40)
+        await run.key.client.post(f"{job.path}/cancel")
+        await run.thaw(run.frozen[0])
+        assert run.sandbox.openai.batches == []
+
+
 async def test_a_create_that_comes_after_its_batch_was_sent_again_is_stopped_deleted_and_booked_as_a_loss(stage):
     async with checked(stage, freeze_at="before provider create") as run:
         await submit(run, "anthropic")

@@ -42,6 +42,7 @@ async def send(step: BatchStep) -> float:
 
 
 async def _upload(step: BatchStep, allowance: Allowance, file: BinaryIO) -> float:
+    lease_seconds = step.gate.queue.lease_seconds
     try:
         manifest = Manifest(step, f"mg{secrets.token_hex(8)}", allowance, file)
         async with step.gate.bulk_steps:
@@ -55,8 +56,11 @@ async def _upload(step: BatchStep, allowance: Allowance, file: BinaryIO) -> floa
         return await step.end_with(Failure("provider", error.code, error.message))
     except ProviderError as error:
         return await step.send_again(why_refused(error), error)
-    step.batch = await step.lease.write(_record_upload, step, file_id)
-    return AT_ONCE
+    while True:
+        step.batch = await step.lease.write(_record_upload, step, file_id)
+        # If this worker stood still after that commit, another may have the batch by now, or a cancel may have come.
+        if step.batch.state != BatchState.CREATING or step.gate.clock() <= step.batch.sent_at + lease_seconds:
+            return AT_ONCE
 
 
 async def recover_upload(step: BatchStep) -> float:
@@ -150,9 +154,6 @@ def _record_upload(conn: Connection, step: BatchStep, file_id: str | None) -> Re
 
 async def _create(step: BatchStep, file: BinaryIO) -> float:
     gate = step.gate
-    if gate.clock() > step.batch.sent_at + gate.queue.lease_seconds:
-        # This worker stood still after its commit. Another may have the batch by now, which a fenced write shows.
-        await step.change(sent_at=gate.clock())
     try:
         native_id = await step.adapter.create(step.order, file, step.batch.file_id)
     except OutcomeUnknown as error:
