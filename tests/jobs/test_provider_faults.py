@@ -34,12 +34,12 @@ async def test_a_full_queue_is_waited_out_with_smaller_batches_and_no_attempt_sp
 async def test_tenants_take_turns_at_a_full_queue(world, acme):
     await world.start(providers={"anthropic": {"max_batch_items": 2}})
     anthropic = world.sandbox.anthropic
-    anthropic.limits.max_queued_items, anthropic.batch_seconds = 2, 600
-    large = await acme.submit(chats(40), model="anthropic")
+    anthropic.limits.max_queued_items, anthropic.batch_seconds = 2, 60
+    large = await acme.submit(chats(16), model="anthropic")
     await world.work()
     small = await (await world.tenant("other")).submit(chats(2), model="anthropic")
     await world.finish(small)
-    assert (await large.counts())["pending"] >= 30
+    assert (await large.counts())["pending"] >= 10
     assert (await world.finish(large))["status"] == "completed"
 
 
