@@ -234,7 +234,9 @@ class Run:
 
     async def _require_money(self, job):
         [tenant] = await self.rows(select(tenants).where(tenants.c.id == job.tenant_id))
-        if tenant.credit_limit is not None and tenant.held > tenant.balance + tenant.credit_limit:
+        # A job whose items are all reused is free, so even an overdrawn tenant may submit it.
+        [(reserved,)] = await self.rows(select(jobs.c.reserved).where(jobs.c.id == job.id))
+        if reserved and tenant.credit_limit is not None and tenant.held > tenant.balance + tenant.credit_limit:
             self.fail("held_first", f"{job.id} was admitted with money that {tenant.id} does not have")
 
     async def _require_hold(self, order, was_frozen):
