@@ -191,7 +191,8 @@ def beside_litellm(run, place=None):
 def beside_json_loads(run):
     ours = measure_ours(run, NATIVE, run.empty)
     work = f"{_title(NATIVE, ours)}: gateway CPU"
-    yield Figure(work, ours["cpu_seconds"], "s", "one `json.loads` pass", ours["json_loads_seconds"], details=ours)
+    beside, parse_cpu = "one `json.loads` pass", ours["json_loads_seconds"]
+    yield Figure(work, ours["cpu_seconds"], "s", beside, parse_cpu, at_most=4, details=ours)
 
 
 def beside_plain(case, run):
