@@ -2,10 +2,12 @@
 
 import sqlite3
 from contextlib import ExitStack, asynccontextmanager, closing
+from functools import cache
 from unittest.mock import AsyncMock, patch
 
 from sqlalchemy import true
 
+from modelgate.jobs import batches
 from modelgate.providers.registry import ADAPTERS
 
 
@@ -17,7 +19,8 @@ async def without_uniqueness(stage):
             "CREATE TABLE loose AS SELECT * FROM outcomes; DROP TABLE outcomes; ALTER TABLE loose RENAME TO outcomes"
         )
     await stage.app.state.gate.db.write(lambda conn: conn.exec_driver_sql("PRAGMA ignore_check_constraints = ON"))
-    with patch("modelgate.jobs.batches.IS_OPEN", true()):
+    # The statement is kept once it is built, so the broken one gets a cache of its own.
+    with patch.multiple(batches, IS_OPEN=true(), _open_page=cache(batches._open_page.__wrapped__)):
         yield
 
 

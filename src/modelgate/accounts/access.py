@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, FromClause, Select, Subquery, 
 from modelgate.accounts.scopes import check_memberships
 from modelgate.accounts.tables import scopes, tenants
 from modelgate.errors import Forbidden
-from modelgate.store.rows import RowsQuery
+from modelgate.store.rows import OverRows
 from modelgate.store.sql import Record
 
 
@@ -17,11 +17,11 @@ def _by_id(table: Table, given: Subquery) -> Select[*tuple[Any, ...]]:
     return select(table).where(table.c.id.in_(select(given.c.id)))
 
 
-_TENANTS = RowsQuery([tenants.c.id], lambda given, _: _by_id(tenants, given))
-_LOCK_TENANTS = RowsQuery(
+_TENANTS = OverRows([tenants.c.id], lambda given, _: _by_id(tenants, given))
+_LOCK_TENANTS = OverRows(
     [tenants.c.id], lambda given, _: _by_id(tenants, given).order_by(tenants.c.id).with_for_update(key_share=True)
 )
-_SCOPES = RowsQuery([scopes.c.id], lambda given, _: _by_id(scopes, given))
+_SCOPES = OverRows([scopes.c.id], lambda given, _: _by_id(scopes, given))
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,9 @@ class Caller(Owner):
         """The rows of a table of work, or of the ledger, that this key may read."""
         return and_(*(work.c[name] == value for name, value in self.sight.items()))
 
+    def may_read(self, work: Record) -> bool:
+        return all(getattr(work, name) == value for name, value in self.sight.items())
+
     def owner_of_new_work(self, conn: Connection, project_id: str | None, customer_id: str | None) -> Owner:
         """Only an owner key chooses a project or a customer; other keys carry their own."""
         chosen = {"project_id": project_id, "customer_id": customer_id}
@@ -102,9 +105,9 @@ class Policy:
     def load_each(cls, conn: Connection, owners: Collection[Owner], lock: bool = False) -> dict[Owner, Self]:
         """In two statements. Tenants are locked in order of id, so that two such transactions cannot deadlock."""
         tenant_ids = [(tenant_id,) for tenant_id in {owner.tenant_id for owner in owners}]
-        tenant = {row.id: row for row in (_LOCK_TENANTS if lock else _TENANTS)(conn, tenant_ids).all()}
+        tenant = {row.id: row for row in (_LOCK_TENANTS if lock else _TENANTS)(conn, tenant_ids)}
         scope_ids = {owner: sorted(owner.scope_ids) for owner in owners}
-        scope = {row.id: row for row in _SCOPES(conn, [(each,) for ids in scope_ids.values() for each in ids]).all()}
+        scope = {row.id: row for row in _SCOPES(conn, [(each,) for ids in scope_ids.values() for each in ids])}
         return {owner: cls(tenant[owner.tenant_id], [scope[each] for each in ids]) for owner, ids in scope_ids.items()}
 
     def allows_model(self, name: str) -> bool:

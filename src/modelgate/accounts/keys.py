@@ -5,13 +5,16 @@ import secrets
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from modelgate.accounts.access import Caller
 from modelgate.accounts.scopes import change_scope, create_scope, get_scope
 from modelgate.accounts.tables import scopes
 from modelgate.errors import Conflict, Invalid, Unauthorized
+from modelgate.store.prepared import Prepared
 from modelgate.store.sql import Record
+
+_KEY_BY_HASH = Prepared(select(scopes).where(scopes.c.secret_hash == bindparam("hash")))
 
 
 def issue_key(conn: Connection, tenant_id: str, settings: Mapping[str, Any], now: float) -> tuple[Record, str]:
@@ -36,7 +39,7 @@ def revoke_key(conn: Connection, tenant_id: str, key_id: str, now: float) -> Rec
 
 
 def authenticate(conn: Connection, secret: str) -> Caller:
-    key = conn.execute(select(scopes).where(scopes.c.secret_hash == _hash(secret))).first()
+    key = _KEY_BY_HASH.first(conn, hash=_hash(secret))
     if key is None or key.revoked_at is not None:
         raise Unauthorized("invalid_api_key", "This API key is unknown or has been revoked.")
     return Caller(key.tenant_id, key.id, key.group_id, key.project_id, key.customer_id, key.owner)

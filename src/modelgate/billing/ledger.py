@@ -16,7 +16,8 @@ from modelgate.billing.tables import ledger, spend
 from modelgate.billing.terms import Terms
 from modelgate.errors import Invalid
 from modelgate.money import MAX_MONEY, Money
-from modelgate.store.rows import RowsChange, adding
+from modelgate.store.prepared import Prepared
+from modelgate.store.rows import OverRows, adding
 from modelgate.store.sql import Record
 
 # What the provider charged for and no tenant pays. Only the operator sees these entries.
@@ -26,7 +27,7 @@ BalanceKind = Literal["credit", "refund", "adjustment"]
 
 
 _ADD_SPEND = adding(spend, ["amount"])
-_MOVE_TENANTS = RowsChange(
+_MOVE_TENANTS = OverRows(
     (tenants.c.id, tenants.c.balance, tenants.c.held),
     lambda given, _: (
         update(tenants)
@@ -34,7 +35,7 @@ _MOVE_TENANTS = RowsChange(
         .values(balance=tenants.c.balance - given.c.balance, held=tenants.c.held + given.c.held)
     ),
 )
-_MOVE_SCOPES = RowsChange(
+_MOVE_SCOPES = OverRows(
     (scopes.c.id, scopes.c.held),
     lambda given, _: update(scopes).where(scopes.c.id == given.c.id).values(held=scopes.c.held + given.c.held),
 )
@@ -42,7 +43,8 @@ _ENTRY_COLUMNS = (
     *("created_at", "tenant_id", "key_id", "group_id", "project_id", "customer_id", "work_id", "day", "kind"),
     *("amount", "customer_amount", "balance_change", "held_change", "reference"),
 )
-_ADD_ENTRIES = RowsChange(
+_ADD_ENTRY = Prepared(insert(ledger).inline())
+_ADD_ENTRIES = OverRows(
     [ledger.c[name] for name in _ENTRY_COLUMNS],
     lambda given, _: insert(ledger).from_select(_ENTRY_COLUMNS, select(given)),
 )
@@ -83,7 +85,7 @@ class Book:
     def note(self, kind: str, amount: Money, **columns: Any) -> None:
         """Write an entry. Unless `columns` say otherwise, it changes neither the balance nor the hold."""
         usual = {"customer_amount": self.terms.for_customer(amount), "balance_change": 0, "held_change": 0}
-        self.conn.execute(insert(ledger), {**self.stamp, "kind": kind, "amount": amount, **usual, **columns})
+        _ADD_ENTRY(self.conn, **self.stamp, kind=kind, amount=amount, **(usual | columns))
 
     def note_each(self, entries: Select[*tuple[Any, ...]]) -> None:
         """Write an entry for each row of a query whose columns are named as the ledger's."""

@@ -12,7 +12,7 @@ from modelgate.billing.terms import Terms
 from modelgate.clock import DAY
 from modelgate.errors import TooLittleMoney
 from modelgate.money import MAX_MONEY, Money, format_money, markup_factor
-from modelgate.store.rows import RowsQuery
+from modelgate.store.rows import OverRows
 from modelgate.store.sql import Record, total
 
 
@@ -32,20 +32,20 @@ def period_start(period: str, now: float) -> int:
     return {"total": 0, "day": day, "week": day - today.weekday(), "month": day - today.day + 1}[period]
 
 
-_SPENT_SINCE = RowsQuery(
+_SPENT_SINCE = OverRows(
     (spend.c.scope_id, spend.c.day),
     lambda given, _: select(
         given.c.scope_id,
         select(total(spend.c.amount))
         .where(spend.c.scope_id == given.c.scope_id, spend.c.day >= given.c.day)
-        .scalar_subquery(),
+        .label("spent"),
     ),
 )
 
 
 def spent(conn: Connection, scope: Record, now: float) -> Money:
     """What the scope has spent in its current period."""
-    amount: Money = _SPENT_SINCE(conn, [(scope.id, period_start(scope.spend_period, now))]).one()[1]
+    amount: Money = _SPENT_SINCE(conn, [(scope.id, period_start(scope.spend_period, now))])[0].spent
     return amount
 
 
@@ -79,7 +79,7 @@ def load_limits(conn: Connection, policies: Iterable[Policy], now: float) -> dic
                 own_price = in_customer_price(scope)
                 limits[scope.id] = Limit(scope.id, scope.kind, scope.spend_limit, 0, scope.held, own_price, since)
     if periods:
-        for scope_id, amount in _SPENT_SINCE(conn, list(periods.items())).all():
+        for scope_id, amount in _SPENT_SINCE(conn, list(periods.items())):
             limits[scope_id].spent = amount
     return limits
 

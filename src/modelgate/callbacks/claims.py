@@ -13,8 +13,9 @@ from modelgate.callbacks.history import first_within
 from modelgate.callbacks.outbox import Status
 from modelgate.callbacks.sender import DEADLINE_SECONDS, Outcome
 from modelgate.callbacks.tables import FULL_BODY, attempts, callbacks, events
+from modelgate.store.rows import insert_many
 from modelgate.store.schema import Moment
-from modelgate.store.sql import Record, insert_many
+from modelgate.store.sql import Record
 from modelgate.store.vault import Vault
 
 GAPS_SECONDS = (5, 30, 120, 600, 3600)

@@ -13,7 +13,8 @@ from modelgate.accounts.tables import tenants
 from modelgate.callbacks.recipients import REQUEST_COMPLETED, Recipient, recipients_of, wants
 from modelgate.callbacks.tables import callbacks, contents, events
 from modelgate.clock import DAY, rfc3339
-from modelgate.store.sql import Record, insert_many
+from modelgate.store.rows import insert_many
+from modelgate.store.sql import Record
 from modelgate.store.tasks import schedule
 from modelgate.store.vault import Vault
 

@@ -16,7 +16,8 @@ from modelgate.callbacks.recipients import AVAILABLE_LOW, BALANCE_LOW, Recipient
 from modelgate.callbacks.tables import callbacks, fired_thresholds
 from modelgate.gateway import Gateway
 from modelgate.money import Money, format_money
-from modelgate.store.sql import Record, insert_many, total
+from modelgate.store.rows import insert_many
+from modelgate.store.sql import Record, total
 from modelgate.store.tasks import Lease
 
 THRESHOLD_TASK = "check_thresholds"

@@ -17,7 +17,8 @@ from modelgate.gateway import Gateway
 from modelgate.jobs.editing import DRAFT_SECONDS
 from modelgate.jobs.manifest import CHUNK_BYTES
 from modelgate.jobs.records import upload_folder
-from modelgate.store.sql import Record, insert_many
+from modelgate.store.rows import insert_many
+from modelgate.store.sql import Record
 from modelgate.store.tasks import schedule
 
 FILE_TASK = "file"

@@ -19,21 +19,20 @@ from modelgate.errors import Refusal, TooLittleMoney, TooManyRequests
 from modelgate.gateway import Gateway
 from modelgate.inference.failures import error_of
 from modelgate.inference.passes import Pass, rules_of
-from modelgate.inference.records import Loss, Part, Request, Status, load_requests, save_content, save_requests, saving
+from modelgate.inference.records import Loss, Part, Request, Status, load_requests, save_content, save_requests
 from modelgate.inference.tables import contents, provider_objects, request_rates, requests
 from modelgate.inference.tallies import RequestTallies
 from modelgate.money import Money
 from modelgate.store.database import announce
 from modelgate.store.receipts import KEPT_SECONDS
-from modelgate.store.rows import RowsQuery
-from modelgate.store.sql import insert_many
+from modelgate.store.rows import OverRows, insert_many, saving
 
 QUEUED_TOPIC = "requests_queued"
 RATE_SECONDS = 60
 # Under `metadata` storage, for an answer of which no provider keeps a copy.
 ANSWER_KEPT_SECONDS = DAY
 
-_moved_on = RowsQuery(
+_moved_on = OverRows(
     (requests.c.id, requests.c.node, requests.c.attempts),
     lambda given, _: select(given.c.id).where(
         select(requests.c.attempts)
@@ -46,7 +45,7 @@ _moved_on = RowsQuery(
 _twins = select(requests).where(
     requests.c.idempotency_key.in_(bindparam("keys", expanding=True)), requests.c.created_at > bindparam("since")
 )
-_rates = RowsQuery(
+_rates = OverRows(
     [request_rates.c.key_id],
     lambda given, _: select(request_rates).where(request_rates.c.key_id.in_(select(given.c.key_id))),
 )
@@ -151,13 +150,13 @@ class SharedCommit:
                 keys.append(request.idempotency_key)
             if change.key.requests_per_minute:
                 limited.add((request.key_id,))
-        if running and (ids := _moved_on(conn, running).scalars().all()):
+        if running and (ids := [row.id for row in _moved_on(conn, running)]):
             self._moved_on = {row.id: row for row in load_requests(conn, requests.c.id.in_(ids))}
         if keys:
             twins = conn.execute(_twins, {"keys": keys, "since": self.now - KEPT_SECONDS}).all()
             self._twins = {row.idempotency_key: Request(*row) for row in twins}
         if limited:
-            self._rates = {key_id: (ends_at, used) for key_id, ends_at, used in _rates(conn, list(limited)).all()}
+            self._rates = {key_id: (ends_at, used) for key_id, ends_at, used in _rates(conn, list(limited))}
 
     def admit(self, change: Admit) -> Request:
         request, key = change.request, change.key

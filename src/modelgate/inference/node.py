@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from sqlalchemy import Connection
 
-from modelgate.inference.records import saving
+from modelgate.store.rows import saving
 from modelgate.store.tasks import TaskQueue, tasks
 
 NODE_TASK = "request_node"

@@ -8,7 +8,7 @@ from itertools import product
 
 from msgspec import Struct
 from msgspec.structs import astuple
-from sqlalchemy import ClauseElement, ColumnElement, Connection, Subquery, Table, select, true
+from sqlalchemy import ColumnElement, Connection, select
 from ulid import ULID
 
 from modelgate.accounts.access import Caller, Owner
@@ -17,8 +17,7 @@ from modelgate.dialects.types import Endpoint
 from modelgate.errors import NotFound
 from modelgate.inference.tables import contents, requests
 from modelgate.money import Money
-from modelgate.store.rows import Insert, RowsChange
-from modelgate.store.sql import insert_many
+from modelgate.store.rows import insert_many, saving
 from modelgate.store.vault import Vault
 
 ID_PREFIX = "req"
@@ -128,17 +127,6 @@ class RequestIds:
             fresh = ULID(millisecond.to_bytes(6) + secrets.token_bytes(10))
             self._head, self._millisecond, self._count = f"{ID_PREFIX}_{fresh}"[:-2], millisecond, 0
         return self._head + self._TAILS[self._count]
-
-
-def saving(table: Table, changing: Sequence[str]) -> RowsChange:
-    """Inserts whole rows, or changes these columns of those that exist."""
-
-    def build(given: Subquery, insert: Insert) -> ClauseElement:
-        new = insert(table).from_select(given.c.keys(), select(given).where(true()))
-        changes = {name: new.excluded[name] for name in changing}
-        return new.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
-
-    return RowsChange(list(table.c), build)
 
 
 _FIELDS = Request.__struct_fields__

@@ -1,13 +1,15 @@
 """Provider batches as rows. A batch names its items by a range, so sending one changes no item row."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, and_, bindparam, exists, false, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Integer, and_, bindparam, exists, false, func, insert, select, update
 
 from modelgate.jobs.pricing import route_of
 from modelgate.jobs.states import BATCH_TASK, UNSETTLED, BatchState, Waiting, is_hurried
 from modelgate.jobs.tables import batches, items, outcomes, reused_answers
+from modelgate.store.prepared import Prepared
 from modelgate.store.sql import Record
 from modelgate.store.tasks import schedule
 
@@ -18,10 +20,17 @@ OUTCOME_OF_ITEM = and_(
 )
 IS_OPEN = ~exists().where(OUTCOME_OF_ITEM)
 
-_BATCH = select(batches).where(batches.c.no == bindparam("number"))
-_CHANGE_BATCH = update(batches).where(batches.c.no == bindparam("number")).returning(batches)
-_OPEN_AT_PROVIDER = select(func.count()).where(
-    batches.c.state == BatchState.OPEN, batches.c.provider == bindparam("provider")
+_ADD_BATCH = insert(batches).returning(batches.c.no)
+_BATCH = Prepared(select(batches).where(batches.c.no == bindparam("number")))
+_CHANGE_BATCH = Prepared(update(batches).where(batches.c.no == bindparam("number")).returning(batches))
+_OPEN_AT_PROVIDER = Prepared(
+    select(func.count()).where(batches.c.state == BatchState.OPEN, batches.c.provider == bindparam("provider"))
+)
+_IS_FIRST_CLEANING = and_(batches.c.state == BatchState.CLEANING, batches.c.cleanup_tries == 0)
+_BUSY_BATCH = Prepared(
+    select(batches.c.no)
+    .where(batches.c.job == bindparam("job"), batches.c.state.in_(UNSETTLED) | _IS_FIRST_CLEANING)
+    .limit(1)
 )
 # Not EXISTS, which PostgreSQL may turn into a join that reads all of a job's copies for each page.
 _HAS_COPY = (
@@ -51,23 +60,23 @@ def add_batch(
     live: bool = False,
 ) -> None:
     """Queue the items of one route and attempt that lie in a range."""
-    new = insert(batches).values(
-        job=job.no,
-        tenant_id=job.tenant_id,
-        route=route,
-        provider=job.routes[route]["provider"],
-        model=job.routes[route]["model"],
-        attempt=attempt,
-        first_position=first_position,
-        last_position=last_position,
-        size=size,
-        live=live or is_hurried(job, not_before) or route_of(job, route).profile.live_only,
-        reused=reused if job.reused else None,
-        state=BatchState.REUSING if reused else BatchState.WAITING,
-        waiting_reason=waiting_reason,
-        not_before=not_before,
-    )
-    schedule(conn, BATCH_TASK, [str(conn.scalar(new.returning(batches.c.no)))], min(not_before, job.expires_at))
+    new = {
+        "job": job.no,
+        "tenant_id": job.tenant_id,
+        "route": route,
+        "provider": job.routes[route]["provider"],
+        "model": job.routes[route]["model"],
+        "attempt": attempt,
+        "first_position": first_position,
+        "last_position": last_position,
+        "size": size,
+        "live": live or is_hurried(job, not_before) or route_of(job, route).profile.live_only,
+        "reused": reused if job.reused else None,
+        "state": BatchState.REUSING if reused else BatchState.WAITING,
+        "waiting_reason": waiting_reason,
+        "not_before": not_before,
+    }
+    schedule(conn, BATCH_TASK, [str(conn.scalar(_ADD_BATCH, new))], min(not_before, job.expires_at))
 
 
 def add_live_batch(conn: Connection, job: Record, batch: Record, now: float) -> int:
@@ -75,17 +84,17 @@ def add_live_batch(conn: Connection, job: Record, batch: Record, now: float) -> 
 
     The new batch has the same range and attempt, so it also queues the retries of both when it closes.
     """
-    *_, size = span_of(conn, members(batch) & IS_OPEN)
+    *_, size = span_of_open(conn, batch, batch.attempt)
     add_batch(conn, job, batch.route, batch.attempt, batch.first_position, batch.last_position, size, now, live=True)
     return size
 
 
 def load_batch(conn: Connection, number: int) -> Record:
-    return conn.execute(_BATCH, {"number": number}).one()
+    return _BATCH.one(conn, number=number)
 
 
 def change_batch(conn: Connection, batch: Record, /, **changes: Any) -> Record:
-    return conn.execute(_CHANGE_BATCH, {**changes, "number": batch.no}).one()
+    return _CHANGE_BATCH.one(conn, **changes, number=batch.no)
 
 
 def wake_batches(conn: Connection, now: float, *conditions: ColumnElement[bool]) -> list[str]:
@@ -96,26 +105,17 @@ def wake_batches(conn: Connection, now: float, *conditions: ColumnElement[bool])
 
 
 def count_open(conn: Connection, provider: str) -> int:
-    return conn.scalars(_OPEN_AT_PROVIDER, {"provider": provider}).one()
+    return int(_OPEN_AT_PROVIDER.one(conn, provider=provider)[0])
 
 
 def is_busy(conn: Connection, job: Record) -> bool:
     """Whether a batch still has items to end, or its first try at cleaning up to make."""
-    first_cleaning = and_(batches.c.state == BatchState.CLEANING, batches.c.cleanup_tries == 0)
-    busy = exists().where(batches.c.job == job.no, batches.c.state.in_(UNSETTLED) | first_cleaning)
-    return bool(conn.scalar(select(busy)))
+    return bool(_BUSY_BATCH(conn, job=job.no))
 
 
-def members(batch: Record, attempt: int | None = None, after: int = 0) -> ColumnElement[bool]:
-    """The batch's items past a position; with `attempt`, that attempt at them."""
-    return and_(
-        items.c.job == batch.job,
-        items.c.position.between(max(batch.first_position, after + 1), batch.last_position),
-        # Adding zero keeps the planner to the range of the primary key, whatever it believes of other indexes.
-        items.c.attempt + 0 == (attempt or batch.attempt),
-        items.c.route == batch.route,
-        *(() if batch.reused is None else [_HAS_COPY if batch.reused else ~_HAS_COPY]),
-    )
+def members(batch: Record) -> ColumnElement[bool]:
+    """The batch's items."""
+    return _in_range(batch.reused, **_range_of(batch, batch.attempt))
 
 
 def outcomes_of(batch: Record) -> ColumnElement[bool]:
@@ -127,12 +127,44 @@ def open_items(
     conn: Connection, batch: Record, columns: Sequence[str], after: int, most: int = PAGE_ITEMS
 ) -> Sequence[Record]:
     """The next page of the batch's items that have not ended, in manifest order."""
-    query = select(*(items.c[name] for name in columns)).where(members(batch, after=after), IS_OPEN)
-    return conn.execute(query.order_by(items.c.position).limit(min(most, PAGE_ITEMS))).all()
+    page = _open_page(tuple(columns), batch.reused)
+    return page(conn, **_range_of(batch, batch.attempt, after), most=min(most, PAGE_ITEMS))
 
 
-def span_of(conn: Connection, condition: ColumnElement[bool]) -> tuple[int, int, int]:
-    """The first and last position, and the number, of the matching items."""
-    query = select(func.min(items.c.position), func.max(items.c.position), func.count()).where(condition)
-    first, last, size = conn.execute(query).one()
+def span_of_open(conn: Connection, batch: Record, attempt: int) -> tuple[int, int, int]:
+    """The first and last position, and the number, of the batch's items at which this attempt has not ended."""
+    first, last, size = _open_span(batch.reused).one(conn, **_range_of(batch, attempt))
     return first, last, size
+
+
+def _range_of(batch: Record, attempt: int, after: int = 0) -> dict[str, Any]:
+    first = max(batch.first_position, after + 1)
+    return {"job": batch.job, "first": first, "last": batch.last_position, "attempt": attempt, "route": batch.route}
+
+
+def _in_range(reused: bool | None, job: Any, first: Any, last: Any, attempt: Any, route: Any) -> ColumnElement[bool]:
+    return and_(
+        items.c.job == job,
+        items.c.position.between(first, last),
+        # Adding zero keeps the planner to the range of the primary key, whatever it believes of other indexes.
+        items.c.attempt + 0 == attempt,
+        items.c.route == route,
+        *(() if reused is None else [_HAS_COPY if reused else ~_HAS_COPY]),
+    )
+
+
+def _is_open_in_range(reused: bool | None) -> ColumnElement[bool]:
+    """Its parameters are those of `_range_of`."""
+    return _in_range(reused, *map(bindparam, ("job", "first", "last", "attempt", "route"))) & IS_OPEN
+
+
+@cache
+def _open_page(columns: tuple[str, ...], reused: bool | None) -> Prepared:
+    query = select(*(items.c[name] for name in columns)).where(_is_open_in_range(reused))
+    return Prepared(query.order_by(items.c.position).limit(bindparam("most", type_=Integer)))
+
+
+@cache
+def _open_span(reused: bool | None) -> Prepared:
+    position = items.c.position
+    return Prepared(select(func.min(position), func.max(position), func.count()).where(_is_open_in_range(reused)))

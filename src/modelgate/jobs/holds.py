@@ -3,21 +3,36 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from modelgate.accounts.access import Owner
 from modelgate.billing.ledger import Book
 from modelgate.billing.limits import Budget
-from modelgate.jobs.batches import wake_batches
 from modelgate.jobs.pricing import terms_of
 from modelgate.jobs.records import change_job
-from modelgate.jobs.states import UNSETTLED, BatchState, Waiting
+from modelgate.jobs.states import BATCH_TASK, UNSETTLED, BatchState, Waiting
 from modelgate.jobs.tables import batches, jobs
 from modelgate.jobs.tallies import count_job
 from modelgate.money import MAX_MONEY, Money
+from modelgate.store.prepared import Prepared
 from modelgate.store.sql import Record, total
+from modelgate.store.tasks import schedule
 
 OWN_REASONS = (Waiting.SUSPENDED, Waiting.INSUFFICIENT_FUNDS, Waiting.SPEND_PACING)
+
+_IDS = jobs.c["id", "tenant_id", "key_id", "group_id", "project_id", "customer_id"]
+_OF_TENANT = batches.c.tenant_id == bindparam("tenant")
+_EXPOSURES = Prepared(
+    select(total(batches.c.exposure), *_IDS)
+    .join_from(batches, jobs)
+    .where(_OF_TENANT, batches.c.state.in_(UNSETTLED), batches.c.exposure > 0)
+    .group_by(*_IDS)
+)
+_HELD_BACK = Prepared(
+    select(batches.c.no)
+    .where(_OF_TENANT, batches.c.state == BatchState.WAITING, batches.c.waiting_reason.in_(OWN_REASONS))
+    .order_by(batches.c.no)
+)
 
 
 def open_book(conn: Connection, job: Record, now: float) -> Book:
@@ -51,16 +66,12 @@ def fund(book: Book, job: Record, now: float) -> Funding:
 
 def wake_held_back(conn: Connection, tenant_id: str, now: float) -> None:
     """The tenant's money, limits or suspensions have changed: batches that waited on them look again."""
-    waiting = (batches.c.tenant_id == tenant_id, batches.c.state == BatchState.WAITING)
-    wake_batches(conn, now, *waiting, batches.c.waiting_reason.in_(OWN_REASONS))
+    schedule(conn, BATCH_TASK, [str(batch.no) for batch in _HELD_BACK(conn, tenant=tenant_id)], now)
 
 
 def _exposure(conn: Connection, job: Record) -> Counter[str]:
     """How far the tenant's batches in flight could cost past their holds, by tenant, scope and job id."""
-    ids = (jobs.c.id, jobs.c.tenant_id, jobs.c.key_id, jobs.c.group_id, jobs.c.project_id, jobs.c.customer_id)
-    exposed = (batches.c.tenant_id == job.tenant_id, batches.c.state.in_(UNSETTLED))
-    query = select(total(batches.c.exposure), *ids).join_from(batches, jobs).where(*exposed, batches.c.exposure > 0)
     sums: Counter[str] = Counter()
-    for amount, *owners in conn.execute(query.group_by(*ids)):
+    for amount, *owners in _EXPOSURES(conn, tenant=job.tenant_id):
         sums.update(dict.fromkeys(owners, amount))
     return sums

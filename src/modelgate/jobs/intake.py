@@ -14,7 +14,8 @@ from modelgate.jobs.preflight import ITEM_COLUMNS, MAX_PROBLEMS, Preflight, refu
 from modelgate.jobs.records import change_job, input_folder, output_folder
 from modelgate.jobs.tables import items, reused_answers
 from modelgate.jobs.tallies import counting_refusals
-from modelgate.store.sql import Record, insert_many
+from modelgate.store.rows import insert_many
+from modelgate.store.sql import Record
 from modelgate.store.tasks import Lease, if_lease_lost
 
 DELETE_ROWS = 10_000

@@ -5,7 +5,7 @@ Waiting batches are parked, not polling: the lane's own task wakes one, and tena
 
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, and_, delete, func, select, update
+from sqlalchemy import ColumnElement, Connection, and_, bindparam, delete, func, select, update
 
 from modelgate.alerts import raise_alert
 from modelgate.clock import HOUR
@@ -14,12 +14,15 @@ from modelgate.jobs.batches import wake_batches
 from modelgate.jobs.states import BATCH_TASK, LANE_TASK, BatchState, Waiting
 from modelgate.jobs.tables import batches, lanes
 from modelgate.settings import JobSettings
+from modelgate.store.prepared import Prepared
 from modelgate.store.sql import Record, upsert
 from modelgate.store.tasks import Lease, schedule
 
 LANE_REASONS = (Waiting.PROVIDER_QUEUE_FULL, Waiting.PROVIDER_ACCOUNT, Waiting.PROVIDER_UNAVAILABLE)
 FORGET_SECONDS = HOUR
 MAX_RETRY_AFTER_SECONDS = 6 * HOUR
+
+_LOCK_LANE = Prepared(select(lanes).where(lanes.c.id == bindparam("id")).with_for_update())
 
 
 def backoff(settings: JobSettings, times: int) -> float:
@@ -123,7 +126,7 @@ def _parked(lane: Record) -> ColumnElement[bool]:
 
 
 def _lock(conn: Connection, lane_id: str) -> Record | None:
-    return conn.execute(select(lanes).where(lanes.c.id == lane_id).with_for_update()).first()
+    return _LOCK_LANE.first(conn, id=lane_id)
 
 
 def _change(conn: Connection, lane: Record, /, **changes: Any) -> None:

@@ -11,13 +11,23 @@ from modelgate.accounts.access import Caller
 from modelgate.errors import Conflict, NotFound
 from modelgate.jobs.states import ACTIVE, ENDED, Status, Waiting
 from modelgate.jobs.tables import batches, jobs
+from modelgate.store.prepared import Prepared
+from modelgate.store.rows import OverRows
 from modelgate.store.sql import Record
 
-# Built once: every step runs these, and building a statement over so many columns costs more than running it.
-_JOB_BY_ID = select(jobs).where(jobs.c.id == bindparam("id"))
-JOB_BY_NUMBER = select(jobs).where(jobs.c.no == bindparam("number"))
-_LOCK_JOB = JOB_BY_NUMBER.with_for_update(key_share=True)
-_CHANGE_JOB = update(jobs).where(jobs.c.no == bindparam("number")).returning(jobs)
+_HAS_NUMBER = jobs.c.no == bindparam("number")
+_JOB_BY_ID = Prepared(select(jobs).where(jobs.c.id == bindparam("id")))
+_JOB_BY_NUMBER = Prepared(select(jobs).where(_HAS_NUMBER))
+_LOCK_JOB = Prepared(select(jobs).where(_HAS_NUMBER).with_for_update(key_share=True))
+_CHANGE_JOB = Prepared(update(jobs).where(_HAS_NUMBER).returning(jobs))
+_REASONS = OverRows(
+    [batches.c.job],
+    lambda given, _: (
+        select(batches.c.job, batches.c.waiting_reason)
+        .where(batches.c.job.in_(select(given.c.job)), batches.c.waiting_reason.is_not(None))
+        .distinct()
+    ),
+)
 
 
 def input_folder(job: Record) -> str:
@@ -62,23 +72,26 @@ def item_position(job: Record, item: str) -> int:
 
 def find_job(conn: Connection, caller: Caller | None, job_id: str) -> Record:
     """A job that the caller may see. The operator, as None, sees all."""
-    query = select(jobs).where(jobs.c.id == job_id, jobs.c.status != Status.HIDDEN)
-    job = conn.execute(query.where(caller.sees(jobs)) if caller else query).first()
-    if job is None:
+    job = load_job(conn, job_id)
+    if job is None or job.status == Status.HIDDEN or (caller and not caller.may_read(job)):
         raise NotFound("job")
     return job
 
 
 def load_job(conn: Connection, job_id: str) -> Record | None:
-    return conn.execute(_JOB_BY_ID, {"id": job_id}).first()
+    return _JOB_BY_ID.first(conn, id=job_id)
+
+
+def job_numbered(conn: Connection, number: int) -> Record:
+    return _JOB_BY_NUMBER.one(conn, number=number)
 
 
 def lock_job(conn: Connection, number: int) -> Record:
-    return conn.execute(_LOCK_JOB, {"number": number}).one()
+    return _LOCK_JOB.one(conn, number=number)
 
 
 def change_job(conn: Connection, job: Record, /, **changes: Any) -> Record:
-    return conn.execute(_CHANGE_JOB, {**changes, "number": job.no}).one()
+    return _CHANGE_JOB.one(conn, **changes, number=job.no)
 
 
 def require_status(job: Record, allowed: Sequence[Status], advice: str) -> None:
@@ -112,11 +125,10 @@ def list_jobs(conn: Connection, caller: Caller | None, only: JobFilter, after: s
 
 def waiting_reasons(conn: Connection, among: Sequence[Record]) -> dict[int, Waiting]:
     """Why each job waits, by job number."""
-    numbers = [job.no for job in among if job.status in ACTIVE]
+    numbers = [(job.no,) for job in among if job.status in ACTIVE]
     if not numbers:
         return {}
-    query = select(batches.c.job, batches.c.waiting_reason).distinct()
     found = defaultdict(set)
-    for number, reason in conn.execute(query.where(batches.c.job.in_(numbers), batches.c.waiting_reason.is_not(None))):
+    for number, reason in _REASONS(conn, numbers):
         found[number].add(reason)
     return {number: next(reason for reason in Waiting if reason in reasons) for number, reasons in found.items()}

@@ -22,7 +22,8 @@ from modelgate.jobs.records import change_job, load_job, output_folder
 from modelgate.jobs.render import pages_by_size
 from modelgate.jobs.tables import reused_answers
 from modelgate.store.blobs import Span
-from modelgate.store.sql import Record, insert_many
+from modelgate.store.rows import insert_many
+from modelgate.store.sql import Record
 from modelgate.store.tasks import Lease, if_lease_lost
 
 

@@ -15,10 +15,9 @@ from modelgate.jobs.batches import (
     add_batch,
     add_live_batch,
     change_batch,
-    members,
     open_items,
     outcomes_of,
-    span_of,
+    span_of_open,
 )
 from modelgate.jobs.holds import fund, open_book, wake_held_back
 from modelgate.jobs.lanes import backoff, block_lane, note_ended
@@ -29,7 +28,8 @@ from modelgate.jobs.step import BatchStep, done
 from modelgate.jobs.tables import items, outcomes
 from modelgate.jobs.tallies import count_job
 from modelgate.money import Money
-from modelgate.store.sql import Record, insert_many
+from modelgate.store.rows import insert_many
+from modelgate.store.sql import Record
 from modelgate.totals.counting import ErrorCounts
 from modelgate.totals.tally import Tally
 
@@ -167,7 +167,7 @@ def close_batch(conn: Connection, step: BatchStep, is_fault: bool, answered: int
 
 def _queue_retries(conn: Connection, step: BatchStep, job: Record, now: float) -> None:
     batch = step.batch
-    first, last, size = span_of(conn, members(batch, batch.attempt + 1))
+    first, last, size = span_of_open(conn, batch, batch.attempt + 1)
     if size:
         wait = backoff(step.gate.config.jobs, batch.attempt)
         if job.finish_by is not None and now < job.finish_by:

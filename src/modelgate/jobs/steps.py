@@ -16,7 +16,7 @@ from modelgate.jobs.editing import next_step_at
 from modelgate.jobs.finish import finish_if_done
 from modelgate.jobs.lanes import give_turn
 from modelgate.jobs.live import recover_calls, run_live
-from modelgate.jobs.records import JOB_BY_NUMBER
+from modelgate.jobs.records import job_numbered
 from modelgate.jobs.retention import erase
 from modelgate.jobs.send import doubt, recover_upload, send
 from modelgate.jobs.settle_reused import settle_reused
@@ -73,4 +73,4 @@ async def _advance_batch(gate: Gateway, lease: Lease) -> float | None:
 
 def _job_and_batch(conn: Connection, number: int) -> tuple[Record, Record]:
     batch = load_batch(conn, number)
-    return conn.execute(JOB_BY_NUMBER, {"number": batch.job}).one(), batch
+    return job_numbered(conn, batch.job), batch

@@ -12,13 +12,14 @@ from modelgate.errors import Forbidden, Invalid, Outage, TooLarge
 from modelgate.gateway import Gateway
 from modelgate.jobs.pricing import terms_of
 from modelgate.money import Money
+from modelgate.store.prepared import Prepared
 from modelgate.store.sql import Record, total
 from modelgate.totals.counting import ErrorCounts, count
 from modelgate.totals.tables import job_totals
 from modelgate.totals.tally import Place, Tally
 
 _totals = job_totals.c
-_holds = (
+_HOLDS = Prepared(
     select(_totals.model, total(_totals.open_shares), total(_totals.held), total(_totals.customer_held))
     .where(_totals.tenant_id == bindparam("tenant"), _totals.job_id == bindparam("job"))
     .group_by(_totals.model)
@@ -29,7 +30,7 @@ def count_job(conn: Connection, job: Record, now: float, by_route: Mapping[str, 
     """Add the tallies, and bring the totals' hold in line with the job's. `job` is its row after the change."""
     tallies = {name: (by_route or {}).get(name) or Tally() for name in sorted(job.routes)}
     shares = {name: tally.open_shares for name, tally in tallies.items()}
-    for name, open_shares, held, customer_held in conn.execute(_holds, {"tenant": job.tenant_id, "job": job.id}):
+    for name, open_shares, held, customer_held in _HOLDS(conn, tenant=job.tenant_id, job=job.id):
         shares[name] += open_shares
         tallies[name].held, tallies[name].customer_held = -held, -customer_held
     terms, owner, nothing = terms_of(job), Owner.of(job), Tally()

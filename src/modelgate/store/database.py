@@ -8,18 +8,21 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import msgspec
 import structlog
-from sqlalchemy import URL, Connection, Engine, create_engine, event, exc
+from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, exc
 
 from modelgate.errors import Outage
+from modelgate.store.prepared import run_sql
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 READERS = 6
 POSTGRES_WRITERS = 6
-DEADLOCK_TRIES = 3
+TRIES = 3
 DEADLOCK_DETECTED = "40P01"
 SQLITE_BUSY_SECONDS = 30
+SQLITE_STATEMENTS_KEPT = 256
+UNAVAILABLE = (exc.OperationalError, exc.InterfaceError, exc.InternalError)
 
 log = structlog.get_logger()
 
@@ -29,39 +32,36 @@ class Database:
         """`stall_seconds` bounds how long a frozen process may keep rows locked on PostgreSQL."""
         if url.get_backend_name() == "sqlite":
             # SQLite has one writer. Queueing for a thread is fairer than retrying on its lock.
-            writers = 1
-            self._writing = _sqlite_engine(url, "BEGIN IMMEDIATE", writers)
-            self._reading = _sqlite_engine(url, "BEGIN", READERS)
+            self._writers = _Connections(_sqlite_engine(url), 1, "BEGIN IMMEDIATE")
+            self._readers = _Connections(_sqlite_engine(url), READERS, "BEGIN")
         else:
-            writers = POSTGRES_WRITERS
-            self._writing = _postgres_engine(url, "READ COMMITTED", writers)
-            self._reading = _postgres_engine(url, "REPEATABLE READ", READERS)
-            _on_connect(self._writing, f"SET idle_in_transaction_session_timeout = {int(stall_seconds * 1000)}; COMMIT")
-        self._writers = ThreadPoolExecutor(writers, "db-write")
-        self._readers = ThreadPoolExecutor(READERS, "db-read")
+            writing = _postgres_engine(url, "READ COMMITTED")
+            _on_connect(writing, f"SET idle_in_transaction_session_timeout = {int(stall_seconds * 1000)}; COMMIT")
+            self._writers = _Connections(writing, POSTGRES_WRITERS)
+            self._readers = _Connections(_postgres_engine(url, "REPEATABLE READ"), READERS)
         self._listeners: defaultdict[str, list[asyncio.Event]] = defaultdict(list)
 
     async def read(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `query` on one snapshot of the database."""
-        return await self._run(self._readers, self._reading, lambda conn: query(conn, *args, **kwargs))
+        return await self._run(self._readers, lambda conn: query(conn, *args, **kwargs))
 
     async def write(self, change: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Run `change` and commit it durably. It may run again after a deadlock, so it must touch nothing else."""
-        return await self._run(self._writers, self._writing, lambda conn: change(conn, *args, **kwargs))
+        """Run `change` and commit it durably. It may be rolled back and run again, so it must touch nothing else."""
+        return await self._run(self._writers, lambda conn: change(conn, *args, **kwargs))
 
     def listen(self, topic: str, heard: asyncio.Event) -> None:
         """Set `heard` whenever this process commits a transaction that called `announce` with the topic."""
         self._listeners[topic].append(heard)
 
     async def close(self) -> None:
-        for threads, engine in (self._writers, self._writing), (self._readers, self._reading):
-            await asyncio.to_thread(threads.shutdown)
-            engine.dispose()
+        for connections in self._writers, self._readers:
+            await asyncio.to_thread(connections.close)
 
-    async def _run(self, threads: ThreadPoolExecutor, engine: Engine, work: Callable[[Connection], T]) -> T:
+    async def _run(self, connections: "_Connections", work: Callable[[Connection], T]) -> T:
         try:
-            result, topics = await asyncio.get_running_loop().run_in_executor(threads, _transact, engine, work)
-        except (exc.OperationalError, exc.InterfaceError, exc.InternalError) as error:
+            loop = asyncio.get_running_loop()
+            result, topics = await loop.run_in_executor(connections.threads, connections.transact, work)
+        except UNAVAILABLE as error:
             log.error("database_unavailable", reason=str(error.orig).partition("\n")[0])
             raise Outage("database_unavailable", "The database is unavailable or full. Try again soon.") from error
         for topic in topics:
@@ -74,22 +74,58 @@ def announce(conn: Connection, topic: str) -> None:
     conn.info["topics"].add(topic)
 
 
-def _transact(engine: Engine, work: Callable[[Connection], T], tries: int = DEADLOCK_TRIES) -> tuple[T, set[str]]:
-    try:
-        with engine.begin() as conn:
-            topics = conn.info["topics"] = set()
-            return work(conn), topics
-    except exc.OperationalError as error:
-        if tries > 1 and getattr(error.orig, "sqlstate", None) == DEADLOCK_DETECTED:
-            return _transact(engine, work, tries - 1)
-        raise
+class _Connections:
+    """Threads, and a connection kept open for each. A pool's checkout and ping cost as much as a short transaction."""
+
+    def __init__(self, engine: Engine, count: int, begin: str | None = None) -> None:
+        self.threads = ThreadPoolExecutor(count, "db")
+        self._engine = engine
+        self._begin = begin
+        self._idle: list[Connection] = []
+
+    def transact(self, work: Callable[[Connection], T], tries: int = TRIES) -> tuple[T, set[str]]:
+        conn, is_committing = self._take_idle() or self._engine.connect(), False
+        try:
+            with conn.begin():
+                if self._begin:
+                    run_sql(conn, self._begin)
+                topics = conn.info["topics"] = set()
+                result, is_committing = work(conn), True
+            return result, topics
+        except UNAVAILABLE as error:
+            is_broken = conn.invalidated
+            conn.close()
+            if is_broken:
+                self._close_idle()  # the server has restarted, most likely
+            # Whether a broken commit took effect is not known.
+            may_repeat = (is_broken and not is_committing) or getattr(error.orig, "sqlstate", None) == DEADLOCK_DETECTED
+            if tries == 1 or not may_repeat:
+                raise
+        finally:
+            if not conn.closed:
+                self._idle.append(conn)
+        return self.transact(work, tries - 1)
+
+    def close(self) -> None:
+        self.threads.shutdown()
+        self._close_idle()
+
+    def _take_idle(self) -> Connection | None:
+        """The one used last, whose caches are warm."""
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None
+
+    def _close_idle(self) -> None:
+        while conn := self._take_idle():
+            conn.close()
 
 
-def _engine(url: URL, connections: int, **options: Any) -> Engine:
+def _engine(url: URL, **options: Any) -> Engine:
     return create_engine(
         url,
-        pool_size=connections,
-        pool_use_lifo=True,
+        poolclass=NullPool,
         hide_parameters=True,
         json_serializer=lambda value: msgspec.json.encode(value).decode(),
         json_deserializer=msgspec.json.decode,
@@ -97,21 +133,19 @@ def _engine(url: URL, connections: int, **options: Any) -> Engine:
     )
 
 
-def _sqlite_engine(url: URL, begin: str, connections: int) -> Engine:
-    engine = _engine(url, connections, connect_args={"isolation_level": None, "timeout": SQLITE_BUSY_SECONDS})
+def _sqlite_engine(url: URL) -> Engine:
+    options = {"timeout": SQLITE_BUSY_SECONDS, "cached_statements": SQLITE_STATEMENTS_KEPT}
+    engine = _engine(url, connect_args={"isolation_level": None, "check_same_thread": False, **options})
     # FULL syncs the log at each commit: a hold or a charge that was answered for survives a power cut.
     for pragma in "journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON":
         _on_connect(engine, f"PRAGMA {pragma}")
-    event.listen(engine, "begin", lambda conn: conn.exec_driver_sql(begin))
     return engine
 
 
-def _postgres_engine(url: URL, isolation: str, connections: int) -> Engine:
+def _postgres_engine(url: URL, isolation: str) -> Engine:
     return _engine(
         url.set(drivername="postgresql+psycopg"),
-        connections,
         isolation_level=isolation,
-        pool_pre_ping=True,
         connect_args={"connect_timeout": 5, "tcp_user_timeout": 30_000},
     )
 

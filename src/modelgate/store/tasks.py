@@ -11,19 +11,22 @@ from functools import cache
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import (
+    ClauseElement,
     Column,
     ColumnElement,
     Connection,
-    Executable,
     Index,
     Integer,
+    Subquery,
     Table,
     and_,
     bindparam,
     case,
     delete,
     func,
+    literal,
     select,
+    true,
     tuple_,
     update,
 )
@@ -31,8 +34,9 @@ from sqlalchemy import (
 from modelgate.clock import Clock
 from modelgate.errors import Outage
 from modelgate.store.database import Database, announce
+from modelgate.store.prepared import Prepared
+from modelgate.store.rows import Insert, OverRows
 from modelgate.store.schema import Moment, Name, metadata
-from modelgate.store.sql import inserting
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -49,12 +53,11 @@ tasks = Table(
     Index(None, "kind", "due_at"),
 )
 
-# Built once: every step runs these, and building a statement costs more than running it.
 _IS_OURS = and_(*(tasks.c[name] == bindparam(f"our_{name}") for name in ("kind", "ref", "fence")))
-_OURS = select(tasks.c.wanted_at).where(_IS_OURS)
-_LOCK_OURS = _OURS.with_for_update()
-_CHANGE_OURS = update(tasks).where(_IS_OURS)
-_DELETE_OURS = delete(tasks).where(_IS_OURS)
+_LOCK_OURS = Prepared(select(tasks.c.wanted_at).where(_IS_OURS).with_for_update())
+_FIND_OURS = Prepared(select(tasks.c.ref).where(_IS_OURS))
+_CHANGE_OURS = Prepared(update(tasks).where(_IS_OURS).returning(tasks.c.ref))
+_DELETE_OURS = Prepared(delete(tasks).where(_IS_OURS))
 
 
 class LeaseLost(Exception):
@@ -75,22 +78,23 @@ async def if_lease_lost(
 
 def schedule(conn: Connection, kind: str, refs: Iterable[str], due_at: float) -> None:
     """See that each task runs at `due_at` or sooner. One that is running now runs again afterwards."""
-    rows = [{"kind": kind, "ref": ref, "due_at": due_at} for ref in refs]
-    if not rows:
-        return
-    conn.execute(_scheduling(conn.dialect.name), rows)
-    announce(conn, kind)
+    if rows := [(ref,) for ref in dict.fromkeys(refs)]:
+        _SCHEDULE(conn, rows, of_kind=kind, due=due_at)
+        announce(conn, kind)
 
 
-@cache
-def _scheduling(dialect: str) -> Executable:
-    new = inserting(dialect, tasks)
+def _scheduling(given: Subquery, insert: Insert) -> ClauseElement:
+    rows = select(bindparam("of_kind", type_=Name), given.c.ref, bindparam("due", type_=Moment), literal(0))
+    new = insert(tasks).from_select(["kind", "ref", "due_at", "failures"], rows.where(true()))
     leased, due_at = tasks.c.fence.is_not(None), new.excluded.due_at
     sooner = {
         "due_at": case((leased | (tasks.c.due_at < due_at), tasks.c.due_at), else_=due_at),
         "wanted_at": case((~leased | (tasks.c.wanted_at < due_at), tasks.c.wanted_at), else_=due_at),
     }
     return new.on_conflict_do_update(index_elements=["kind", "ref"], set_=sooner)
+
+
+_SCHEDULE = OverRows([tasks.c.ref], _scheduling)
 
 
 def take_over(conn: Connection, kind: str, ref: str, now: float) -> None:
@@ -113,7 +117,7 @@ class Lease:
         def fenced(conn: Connection) -> T:
             result = change(conn, *args, **kwargs)
             # Checked last, as task rows come last in the lock order. The row then stays locked until the commit.
-            if not conn.execute(_CHANGE_OURS, {**self._ours, "due_at": self.queue.lease_end()}).rowcount:
+            if not _CHANGE_OURS(conn, **self._ours, due_at=self.queue.lease_end()):
                 raise LeaseLost
             return result
 
@@ -123,22 +127,21 @@ class Lease:
             raise
         except Exception as error:
             # A change that trips over a successor's work fails before it comes to the fence.
-            if await self.queue.db.read(lambda conn: conn.execute(_OURS, self._ours).first()):
+            if await self.queue.db.read(_FIND_OURS, **self._ours):
                 raise
             raise LeaseLost from error
 
     def release(self, conn: Connection, due_at: float | None, failed: bool = False) -> None:
         """Give the task back, to run again at `due_at`; with None it is done."""
-        row = conn.execute(_LOCK_OURS, self._ours).first()
+        row = _LOCK_OURS.first(conn, **self._ours)
         if row is None:
             return
         if times := [moment for moment in (due_at, row.wanted_at) if moment is not None]:
             failures = self.failures + 1 if failed else 0
-            free = {"due_at": min(times), "fence": None, "wanted_at": None, "failures": failures}
-            conn.execute(_CHANGE_OURS, {**self._ours, **free})
+            _CHANGE_OURS(conn, **self._ours, due_at=min(times), fence=None, wanted_at=None, failures=failures)
             announce(conn, self.kind)
         else:
-            conn.execute(_DELETE_OURS, self._ours)
+            _DELETE_OURS(conn, **self._ours)
 
     @property
     def _ours(self) -> dict[str, str]:
@@ -155,31 +158,31 @@ class TaskQueue:
         return self.clock() + self.lease_seconds
 
     def claim_due(self, conn: Connection, kinds: Collection[str], limit: int) -> list[Lease]:
-        return self._claim(conn, _CLAIM_DUE, kinds=list(kinds), most=limit)
+        return self._claim(conn, _claiming_due(tuple(kinds)), most=limit)
 
     def claim(self, conn: Connection, kind: str, ref: str) -> Lease | None:
         """Lease one task whether or not it is due; None if someone else holds it."""
-        return next(iter(self._claim(conn, _CLAIM_ONE, kinds=[kind], named=ref, most=1)), None)
+        return next(iter(self._claim(conn, _CLAIM_ONE, of_kind=kind, named=ref, most=1)), None)
 
     def renew(self, conn: Connection, leases: Collection[Lease]) -> None:
         held = tuple_(tasks.c.kind, tasks.c.ref, tasks.c.fence).in_([(x.kind, x.ref, x.fence) for x in leases])
         conn.execute(update(tasks).where(_unlocked(len(leases), held)).values(due_at=self.lease_end()))
 
     def next_due(self, conn: Connection, kinds: Collection[str]) -> float | None:
-        firsts = conn.execute(_first_due_of(tuple(kinds))).one()
+        firsts = _first_due_of(tuple(kinds)).one(conn)
         return min((due_at for due_at in firsts if due_at is not None), default=None)
 
-    def _claim(self, conn: Connection, statement: Executable, **which: Any) -> list[Lease]:
+    def _claim(self, conn: Connection, statement: Prepared, **which: Any) -> list[Lease]:
         fence = secrets.token_hex(6)
-        leased = {"fence": fence, "due_at": self.lease_end(), "wanted_at": None}
-        claimed = conn.execute(statement, {**which, **leased, "now": self.clock()})
+        claimed = statement(conn, **which, now=self.clock(), fence=fence, due_at=self.lease_end(), wanted_at=None)
         return [Lease(self, kind, ref, fence, failures) for kind, ref, failures in sorted(claimed)]
 
 
 @cache
-def _first_due_of(kinds: tuple[str, ...]) -> Executable:
+def _first_due_of(kinds: tuple[str, ...]) -> Prepared:
     """One minimum for each kind is one look at the index; a minimum over all of them would read every row."""
-    return select(*(select(func.min(tasks.c.due_at)).where(tasks.c.kind == kind).scalar_subquery() for kind in kinds))
+    firsts = (select(func.min(tasks.c.due_at)).where(tasks.c.kind == kind).label(kind) for kind in kinds)
+    return Prepared(select(*firsts))
 
 
 def _unlocked(limit: int | ColumnElement[int], *conditions: ColumnElement[bool]) -> ColumnElement[Any]:
@@ -190,11 +193,16 @@ def _unlocked(limit: int | ColumnElement[int], *conditions: ColumnElement[bool])
     return tuple_(tasks.c.kind, tasks.c.ref).in_(select(chosen.c.kind, chosen.c.ref))
 
 
-def _claiming(*conditions: ColumnElement[bool]) -> Executable:
-    chosen = _unlocked(bindparam("most", type_=Integer), tasks.c.kind.in_(bindparam("kinds")), *conditions)
-    return update(tasks).where(chosen).returning(tasks.c.kind, tasks.c.ref, tasks.c.failures)
+def _claiming(*conditions: ColumnElement[bool]) -> Prepared:
+    chosen = _unlocked(bindparam("most", type_=Integer), *conditions)
+    return Prepared(update(tasks).where(chosen).returning(tasks.c.kind, tasks.c.ref, tasks.c.failures))
+
+
+@cache
+def _claiming_due(kinds: tuple[str, ...]) -> Prepared:
+    return _claiming(tasks.c.kind.in_(kinds), _IS_DUE)
 
 
 _IS_DUE = tasks.c.due_at <= bindparam("now")
-_CLAIM_DUE = _claiming(_IS_DUE)
-_CLAIM_ONE = _claiming(tasks.c.ref == bindparam("named"), tasks.c.fence.is_(None) | _IS_DUE)
+_IS_NAMED = (tasks.c.kind == bindparam("of_kind"), tasks.c.ref == bindparam("named"))
+_CLAIM_ONE = _claiming(*_IS_NAMED, tasks.c.fence.is_(None) | _IS_DUE)
