@@ -5,7 +5,8 @@ import sys
 from datetime import UTC, datetime
 from decimal import Decimal
 
-from sqlalchemy import update
+import pytest
+from sqlalchemy import Engine, event, update
 
 from modelgate.analytics import records
 from modelgate.clock import DAY
@@ -169,6 +170,27 @@ async def test_an_export_of_many_pages_has_each_row_once(world, acme, monkeypatc
     by_job = await table(world.admin, "/v1/admin/usage/export")
     assert [row["submitted"] for row in by_job] == list("413111") and total(by_job) == total(rows)
     assert len(await table(acme, "/v1/usage/export", by="item", **{"from": "2027-01-07"})) == 2
+
+
+@pytest.mark.parametrize("database_url", [None])
+async def test_sqlite_reads_only_its_own_jobs_for_each_page_of_an_export(world, acme):
+    await world.finish(await acme.submit(chats(1)))
+    plans = []
+
+    def explain(conn, cursor, statement, parameters, *_):
+        if "FROM job_totals" in statement:
+            plan = cursor.connection.execute(f"EXPLAIN QUERY PLAN {statement}", parameters)
+            plans.extend(step for *_, step in plan if "job_totals" in step)
+
+    event.listen(Engine, "before_cursor_execute", explain)
+    try:
+        await acme.succeed("GET", "/v1/usage/export?by=job")
+        await world.admin.succeed("GET", "/v1/admin/usage/export?by=job&tenant_id=acme")
+        await world.admin.succeed("GET", "/v1/admin/usage/export?by=job")
+    finally:
+        event.remove(Engine, "before_cursor_execute", explain)
+    assert len(plans) == 9
+    assert [step for step in plans if "job_id>" not in step and "job_id)>" not in step] == []
 
 
 async def test_the_audit_finds_a_running_total_that_is_wrong(world, acme):

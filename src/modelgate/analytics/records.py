@@ -46,13 +46,16 @@ class Source:
         key = (job_totals.c.tenant_id, job_totals.c.job_id)
         ids = select(*key).distinct().where(*self.chosen.rows_of(job_totals)).order_by(*key).limit(PAGE_JOBS)
         groups = ("tenant_id", "job_id", *OWNER[1:], "kind", "day", *by)
+        # SQLite takes no index range from a comparison of rows whose first column is also fixed.
+        varying = slice(1 if self.chosen.is_of_one_tenant else 0, 2)
+        place = tuple_(*key[varying])
 
-        def page_after(conn: Connection, tenant_id: str, job_id: str) -> Sequence[Record]:
-            later = tuple_(*key) > (tenant_id, job_id)
+        def page_after(conn: Connection, *after: str) -> Sequence[Record]:
+            later = place > after[varying]
             found = conn.execute(ids.where(later)).all()
             if not found:
                 return ()
-            page = sums_of(job_totals, self.chosen, groups, later, tuple_(*key) <= tuple(found[-1])).subquery()
+            page = sums_of(job_totals, self.chosen, groups, later, place <= found[-1][varying]).subquery()
             query = select(page, *jobs.c["no", "status", "delete_at", "reused"]).join(jobs, jobs.c.id == page.c.job_id)
             return conn.execute(query.order_by(*(page.c[name] for name in groups))).all()
 

@@ -28,6 +28,10 @@ class Selection:
         return self.caller is not None and self.caller.customer_id is not None
 
     @property
+    def is_of_one_tenant(self) -> bool:
+        return self.caller is not None or "tenant_id" in self.equal
+
+    @property
     def has_requests(self) -> bool:
         return "job_id" not in self.equal and self.equal.get("kind") != "batch"
 
