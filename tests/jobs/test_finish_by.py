@@ -125,6 +125,36 @@ async def test_a_gateway_that_was_down_past_the_deadline_collects_before_it_pays
     assert await ways(job) == [("batch", 1)] * 2
 
 
+@pytest.mark.parametrize(("failures", "via"), [(2, {"batch": 4, "live": 1}), (None, {"batch": 0, "live": 5})])
+async def test_a_download_that_fails_at_the_last_look_is_tried_while_there_is_time(world, acme, failures, via):
+    provider = world.sandbox.openai
+    provider.cancel_seconds = 47 * MINUTE
+    job = await submit(world, acme, provider, sized(5))
+    provider.batches[0].run(items=4)
+    provider.fault("download", "error", times=failures)
+    await world.wait(5 * HOUR)
+    await world.wait(47.5 * MINUTE)
+    ended = await world.finish(job, within=7 * MINUTE)
+    assert (ended["via"], len(await world.losses())) == (via, failures is None)
+
+
+async def test_a_download_that_is_under_way_is_not_thrown_away(world, acme):
+    # A long lease stands in for the heartbeat, which the test's worker does not run.
+    await world.start(workers={"lease_seconds": 600})
+    provider = world.sandbox.openai
+    job = await submit(world, acme, provider, sized(2))
+    provider.batches[0].finish()
+    fault = provider.fault("download", "hold")
+    world.clock.now += 7 * HOUR
+    downloading = asyncio.create_task(world.work())
+    await fault.reached.wait()
+    await world.work()
+    await world.wait(2 * MINUTE)
+    fault.release()
+    await downloading
+    assert (await ways(job), len(provider.work), await world.losses()) == ([("batch", 1)] * 2, 2, [])
+
+
 async def test_a_cancelled_job_does_not_go_live(world, acme):
     world.sandbox.openai.cancel_seconds = 7 * HOUR
     job = await submit(world, acme, world.sandbox.openai, sized(2))

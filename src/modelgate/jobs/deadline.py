@@ -25,6 +25,8 @@ SPARE_SHARE = 0.2
 SPARE_SECONDS = 60
 # However short the time is, a provider that cancels at once gets to return what it has.
 LEAST_WAIT_SHARE = 0.25
+# Answers that exist are paid for, so their download may take half of the spare time.
+COLLECT_SHARE = SPARE_SHARE / 2
 
 
 def require_reachable(finish_by: float | None, expires_at: float | None, now: float) -> None:
@@ -54,17 +56,19 @@ def hurry(conn: Connection, gate: Gateway, lease: Lease, number: int) -> float |
         return float(job.live_from)
     if job.give_up_at is None:
         job = change_job(conn, job, give_up_at=now + _patience(job, now))
+    looks_due = []
     at_provider = (batches.c.job == job.no, ~batches.c.live, batches.c.state.in_((BatchState.WAITING, *IN_FLIGHT)))
     for batch in conn.execute(select(batches).where(*at_provider).order_by(batches.c.no).with_for_update()).all():
         if batch.state == BatchState.WAITING:
             change_batch(conn, batch, live=True, waiting_reason=None, not_before=now)
-        elif batch.state == BatchState.UPLOADING or now >= job.give_up_at:
+        elif batch.state == BatchState.UPLOADING or now >= (give_up_at := _give_up_time(job, batch)):
             go_live(conn, BatchStep(gate, lease, job, batch))
         else:
             schedule(conn, BATCH_TASK, [str(batch.no)], now)
+            looks_due.append(give_up_at)
             continue
         take_over(conn, BATCH_TASK, str(batch.no), now)
-    return job.give_up_at if now < job.give_up_at else None
+    return job.give_up_at if now < job.give_up_at else min(looks_due, default=None)
 
 
 def go_live(conn: Connection, step: BatchStep) -> None:
@@ -76,6 +80,14 @@ def go_live(conn: Connection, step: BatchStep) -> None:
     left = add_live_batch(conn, job, batch, now)
     if batch.state != BatchState.UPLOADING:
         book_estimate(conn, step, job, left)
+
+
+def has_ended(batch: Record) -> bool:
+    return batch.progress is not None and batch.progress["phase"] == "ended"
+
+
+def _give_up_time(job: Record, batch: Record) -> float:
+    return float(job.give_up_at + ((job.finish_by - job.live_from) * COLLECT_SHARE if has_ended(batch) else 0))
 
 
 def _patience(job: Record, now: float) -> float:

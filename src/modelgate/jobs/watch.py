@@ -8,7 +8,7 @@ from modelgate.clock import DAY, HOUR
 from modelgate.jobs import failures
 from modelgate.jobs.batches import change_batch, count_open
 from modelgate.jobs.collect import collect, disown
-from modelgate.jobs.deadline import go_live
+from modelgate.jobs.deadline import go_live, has_ended
 from modelgate.jobs.lanes import note_accepted
 from modelgate.jobs.send import record_created
 from modelgate.jobs.states import Waiting, is_hurried
@@ -27,6 +27,8 @@ POLL_SHARE = 0.1
 POLLS_A_SECOND = 10
 # Before a deadline, a cancelled batch is polled at least this often.
 POLLS_IN_LEAD = 20
+# And one that has ended, whose results have yet to be fetched.
+DOWNLOADS_IN_LEAD = 120
 SHORTEST_POLL_SECONDS = 0.05
 
 
@@ -79,7 +81,7 @@ async def poll(step: BatchStep) -> float:
         return await _denied(step, error, asked_at)
     except ProviderError as error:
         why = Waiting.PROVIDER_ACCOUNT if isinstance(error, AccountFault) else Waiting.PROVIDER_UNAVAILABLE
-        return await _failed(step, error, asked_at, why, failures.LOST if _has_ended(step.batch) else failures.STALLED)
+        return await _failed(step, error, asked_at, why, failures.LOST if has_ended(step.batch) else failures.STALLED)
     return _poll_time(step, await step.gate.db.read(count_open, step.batch.provider))
 
 
@@ -94,7 +96,7 @@ def _record_progress(conn: Connection, step: BatchStep, progress: Progress) -> R
     elif progress.phase != "ended" and batch.cancel_sent_at is not None:
         why = Waiting.PROVIDER_CANCELLING
     # An ended batch whose files are denied or broken stays in doubt: the poll alone proves nothing of them.
-    is_repeat = progress.phase == "ended" and _has_ended(batch)
+    is_repeat = progress.phase == "ended" and has_ended(batch)
     return change_batch(
         conn,
         batch,
@@ -153,7 +155,7 @@ async def _failed(step: BatchStep, error: ProviderError, asked_at: float, why: W
 def _last_chance(step: BatchStep) -> float:
     batch = step.batch
     # Results that exist are worth asking for as long as the provider keeps them.
-    patience = provider_profile(step.route.kind).results_kept_seconds if _has_ended(batch) else STALLED_SECONDS
+    patience = provider_profile(step.route.kind).results_kept_seconds if has_ended(batch) else STALLED_SECONDS
     return _due_by(step, batch.progress and batch.progress["expires_at"]) + patience
 
 
@@ -163,7 +165,8 @@ def _poll_time(step: BatchStep, open_batches: int = 1) -> float:
     wanted = max(age * POLL_SHARE, open_batches / POLLS_A_SECOND)
     due_at: float = now + max(settings.poll_min_seconds, min(wanted, settings.poll_max_seconds))
     if _is_hurried(step):
-        pause = max((step.job.finish_by - step.job.live_from) / POLLS_IN_LEAD, SHORTEST_POLL_SECONDS)
+        looks = DOWNLOADS_IN_LEAD if has_ended(step.batch) else POLLS_IN_LEAD
+        pause = max((step.job.finish_by - step.job.live_from) / looks, SHORTEST_POLL_SECONDS)
         # The last look comes just early enough to collect what it finds.
         last_look = (step.job.give_up_at or 0) - pause / 6
         due_at = min(due_at, now + pause, last_look if now < last_look else due_at)
@@ -186,10 +189,6 @@ def _due_by(step: BatchStep, stated: float | None) -> float:
     # A batch can outlive its account's place in the settings.
     limits = gate.limits(provider) if provider in gate.config.providers else provider_profile(step.route.kind)
     return float(stated or step.batch.sent_at + limits.window_seconds)
-
-
-def _has_ended(batch: Record) -> bool:
-    return batch.progress is not None and batch.progress["phase"] == "ended"
 
 
 def _ran_nothing_for_lack_of_credit(progress: Progress) -> bool:
