@@ -155,6 +155,34 @@ async def test_a_download_that_is_under_way_is_not_thrown_away(world, acme):
     assert (await ways(job), len(provider.work), await world.losses()) == ([("batch", 1)] * 2, 2, [])
 
 
+@pytest.mark.parametrize(("is_resumed", "via"), [(False, "batch"), (True, "live")])
+async def test_a_suspended_job_keeps_its_sent_batches_until_it_may_go_live(world, acme, is_resumed, via):
+    provider = world.sandbox.gemini
+    job = await submit(world, acme, provider, sized(2))
+    await world.admin.patch("/v1/admin/tenants/acme", suspended=True)
+    await world.wait(5 * HOUR)
+    await world.wait(55 * MINUTE)
+    assert (provider.batches[0].status, await world.losses()) == ("running", [])
+    if is_resumed:
+        await world.admin.patch("/v1/admin/tenants/acme", suspended=False)
+    else:
+        provider.batches[0].finish()
+    await world.finish(job, within=5 * MINUTE)
+    assert await ways(job) == [(via, 1)] * 2
+
+
+async def test_a_batch_that_is_found_during_a_suspension_is_not_cancelled(world, acme):
+    provider = world.sandbox.gemini
+    provider.fault("create", "drop_reply")
+    provider.fault("list", "error", times=None)
+    job = await submit(world, acme, provider, sized(2))
+    await world.wait(5 * HOUR)
+    await world.admin.patch("/v1/admin/tenants/acme", suspended=True)
+    provider.clear_faults()
+    await world.wait(HOUR)
+    assert (await job.state(), provider.batches[0].status) == (("running", None), "running")
+
+
 async def test_a_cancelled_job_does_not_go_live(world, acme):
     world.sandbox.openai.cancel_seconds = 7 * HOUR
     job = await submit(world, acme, world.sandbox.openai, sized(2))

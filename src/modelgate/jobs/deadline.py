@@ -6,6 +6,7 @@ The job's own task keeps both times, so they hold even while a batch's step hang
 import msgspec
 from sqlalchemy import Connection, select
 
+from modelgate.accounts.access import Owner, Policy
 from modelgate.errors import Invalid
 from modelgate.gateway import Gateway
 from modelgate.jobs import failures
@@ -27,6 +28,8 @@ SPARE_SECONDS = 60
 LEAST_WAIT_SHARE = 0.25
 # Answers that exist are paid for, so their download may take half of the spare time.
 COLLECT_SHARE = SPARE_SHARE / 2
+SUSPENSION_LOOKS_IN_LEAD = 60
+UNSENT = (BatchState.WAITING, BatchState.UPLOADING)
 
 
 def require_reachable(finish_by: float | None, expires_at: float | None, now: float) -> None:
@@ -54,10 +57,13 @@ def hurry(conn: Connection, gate: Gateway, lease: Lease, number: int) -> float |
         return None
     if now < job.live_from:
         return float(job.live_from)
-    if job.give_up_at is None:
+    # While no live call may go out, nothing is gained by stopping what has been sent.
+    leaves_sent = is_suspended(conn, job)
+    if job.give_up_at is None and not leaves_sent:
         job = change_job(conn, job, give_up_at=now + _patience(job, now))
     looks_due = []
-    at_provider = (batches.c.job == job.no, ~batches.c.live, batches.c.state.in_((BatchState.WAITING, *IN_FLIGHT)))
+    states = UNSENT if leaves_sent else (BatchState.WAITING, *IN_FLIGHT)
+    at_provider = (batches.c.job == job.no, ~batches.c.live, batches.c.state.in_(states))
     for batch in conn.execute(select(batches).where(*at_provider).order_by(batches.c.no).with_for_update()).all():
         if batch.state == BatchState.WAITING:
             change_batch(conn, batch, live=True, waiting_reason=None, not_before=now)
@@ -68,6 +74,8 @@ def hurry(conn: Connection, gate: Gateway, lease: Lease, number: int) -> float |
             looks_due.append(give_up_at)
             continue
         take_over(conn, BATCH_TASK, str(batch.no), now)
+    if leaves_sent:
+        return now + _suspension_pause(gate, job)
     return job.give_up_at if now < job.give_up_at else min(looks_due, default=None)
 
 
@@ -82,12 +90,21 @@ def go_live(conn: Connection, step: BatchStep) -> None:
         book_estimate(conn, step, job, left)
 
 
+def is_suspended(conn: Connection, job: Record) -> bool:
+    return Policy.load(conn, Owner.of(job)).suspended is not None
+
+
 def has_ended(batch: Record) -> bool:
     return batch.progress is not None and batch.progress["phase"] == "ended"
 
 
 def _give_up_time(job: Record, batch: Record) -> float:
     return float(job.give_up_at + ((job.finish_by - job.live_from) * COLLECT_SHARE if has_ended(batch) else 0))
+
+
+def _suspension_pause(gate: Gateway, job: Record) -> float:
+    """The end of a suspension wakes only the batches that wait, so the job has to look."""
+    return float(max((job.finish_by - job.live_from) / SUSPENSION_LOOKS_IN_LEAD, gate.config.jobs.poll_min_seconds))
 
 
 def _patience(job: Record, now: float) -> float:

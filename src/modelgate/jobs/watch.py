@@ -8,10 +8,10 @@ from modelgate.clock import DAY, HOUR
 from modelgate.jobs import failures
 from modelgate.jobs.batches import change_batch, count_open
 from modelgate.jobs.collect import collect, disown
-from modelgate.jobs.deadline import go_live, has_ended
+from modelgate.jobs.deadline import go_live, has_ended, is_suspended
 from modelgate.jobs.lanes import note_accepted
 from modelgate.jobs.send import record_created
-from modelgate.jobs.states import Waiting, is_hurried
+from modelgate.jobs.states import Waiting
 from modelgate.jobs.step import AT_ONCE, BatchStep, stop_reason
 from modelgate.jobs.tables import batches
 from modelgate.providers.base import AccountFault, Failure, OutcomeUnknown, Progress, ProviderError, Undecided, Unknown
@@ -113,7 +113,10 @@ def _record_progress(conn: Connection, step: BatchStep, progress: Progress) -> R
 async def _cancel_if_unwanted(step: BatchStep) -> bool:
     batch, now = step.batch, step.gate.clock()
     is_overdue = now > _due_by(step, batch.progress["expires_at"]) + OVERDUE_SECONDS
-    if batch.cancel_sent_at or not batch.proved or not (stop_reason(step.job, now) or is_overdue or _is_hurried(step)):
+    if batch.cancel_sent_at or not batch.proved:
+        return False
+    may_go_live = _is_hurried(step) and not await step.gate.db.read(is_suspended, step.job)
+    if not (stop_reason(step.job, now) or is_overdue or may_go_live):
         return False
     await step.adapter.cancel(batch.native_id)
     await step.change(cancel_sent_at=now, waiting_reason=batch.waiting_reason or Waiting.PROVIDER_CANCELLING)
@@ -121,8 +124,8 @@ async def _cancel_if_unwanted(step: BatchStep) -> bool:
 
 
 def _is_hurried(step: BatchStep) -> bool:
-    now = step.gate.clock()
-    return is_hurried(step.job, now) and not stop_reason(step.job, now)
+    """Whether the job's task has turned it to live calls, which a suspension puts off."""
+    return step.job.give_up_at is not None and not stop_reason(step.job, step.gate.clock())
 
 
 async def _go_live(step: BatchStep) -> float:
@@ -168,7 +171,7 @@ def _poll_time(step: BatchStep, open_batches: int = 1) -> float:
         looks = DOWNLOADS_IN_LEAD if has_ended(step.batch) else POLLS_IN_LEAD
         pause = max((step.job.finish_by - step.job.live_from) / looks, SHORTEST_POLL_SECONDS)
         # The last look comes just early enough to collect what it finds.
-        last_look = (step.job.give_up_at or 0) - pause / 6
+        last_look = step.job.give_up_at - pause / 6
         due_at = min(due_at, now + pause, last_look if now < last_look else due_at)
     return min(due_at, step.job.expires_at) if now < step.job.expires_at else due_at
 
