@@ -95,6 +95,7 @@ async def test_a_refused_clean_up_is_recorded_and_not_tried_for_ever(world, acme
     assert (await world.finish(job))["status"] == "completed"
     [batch] = await world.batches(job)
     assert (batch["state"], batch["error"][:15]) == ("closed", "clean-up failed")
+    assert await world.alerts() == [("cleanup_failed", job.id)]
     calls = len(openai.calls)
     await world.wait(DAY)
     assert len(openai.calls) == calls

@@ -2,7 +2,9 @@
 
 import subprocess
 
-from modelgate.clock import DAY
+import pytest
+
+from modelgate.clock import DAY, HOUR, rfc3339
 from modelgate.sandbox import answer_to
 from tests.support import postgres
 from tests.support.client import answer, chat, chats
@@ -92,6 +94,100 @@ async def test_results_at_the_provider_go_at_their_deadline_and_an_outage_is_not
     assert (await tenant.call("GET", f"{job.path}/results")).status == 503
     await world.wait(29 * DAY)
     assert (await job.get())["content_erased"] and not holds_results(anthropic)
+
+
+async def give_up_on_batch(world, client, provider, how="write_off"):
+    """Returns the ended job, whose batch the provider is still running."""
+    provider.batch_seconds = None
+    deadline = {"finish_by": rfc3339(world.clock() + HOUR + 60)} if how == "deadline" else {}
+    job = await client.submit(chats(2), model=provider.kind, **deadline)
+    await world.work()
+    provider.batches[0].run(items=1)
+    if deadline:
+        await world.wait(60)
+        await world.wait(50 * 60)
+    else:
+        await world.admin.post(f"/v1/admin/jobs/{job.id}/batches/1/write_off", {})
+    await world.finish(job, within=0)
+    return job
+
+
+@pytest.fixture
+def few_tries(monkeypatch):
+    monkeypatch.setattr("modelgate.jobs.cleanup.QUICK_TRIES", 2)
+
+
+@pytest.mark.parametrize(("kind", "how"), [("openai", "deadline"), ("anthropic", "deadline"), ("gemini", "write_off")])
+async def test_a_batch_given_up_before_it_was_found_is_deleted_also_after_erasure(world, acme, kind, how):
+    provider = world.sandbox.providers[kind]
+    provider.fault("create", "drop_reply")
+    provider.fault("list", "error", times=None)
+    job = await give_up_on_batch(world, acme, provider, how)
+    await acme.delete(f"{job.path}/content")
+    provider.clear_faults()
+    await world.wait(HOUR)
+    # At Anthropic, nothing proves a batch ours until it has ended.
+    assert provider.batches[0].status == ("running" if kind == "anthropic" else "cancelled")
+    if kind == "anthropic":
+        provider.batches[0].finish()
+        await world.wait(HOUR)
+    assert (holds_results(provider), await world.alerts()) == (False, [])
+
+
+async def test_cleaning_waits_for_a_list_that_lags(world, acme):
+    gemini = world.sandbox.gemini
+    gemini.fault("create", "drop_reply")
+    gemini.list_delay_seconds = 60
+    await give_up_on_batch(world, acme, gemini)
+    await world.wait(60)
+    assert not holds_results(gemini)
+
+
+async def test_cleaning_leaves_an_adopted_batch_that_is_not_proved_ours(world, acme):
+    gemini = world.sandbox.gemini
+    gemini.batch_seconds = None
+    gemini.fault("create", "drop_request")
+    job = await acme.submit(chats(1), model="gemini")
+    await world.work()
+    # Another tenant's batch, whose id the gateway has not learned.
+    gemini.fault("create", "drop_reply")
+    gemini.list_delay_seconds = 60
+    await (await world.tenant("other")).submit(chats(1), model="gemini")
+    await world.work()
+    await world.admin.post(f"/v1/admin/jobs/{job.id}/batches/1/adopt", {"native_id": gemini.batches[0].id})
+    await world.admin.post(f"/v1/admin/jobs/{job.id}/batches/1/write_off", {})
+    await world.work()
+    await world.wait(120)
+    assert [batch["state"] for batch in await world.batches(job)] == ["closed"]
+    assert (gemini.batches[0].status, gemini.batches[0].deleted) == ("running", False)
+
+
+async def test_what_a_slow_cancel_leaves_is_deleted(world, acme, few_tries):
+    openai = world.sandbox.openai
+    openai.cancel_seconds = 30 * HOUR
+    job = await give_up_on_batch(world, acme, openai)
+    for _ in range(4):
+        await world.wait(10 * HOUR)
+    [batch] = await world.batches(job)
+    assert (batch["state"], batch["error"], openai.files, await world.alerts()) == ("closed", None, [], [])
+
+
+@pytest.mark.parametrize("is_found", [True, False])
+async def test_cleaning_gives_up_with_an_alert_and_erasure_tries_again(world, acme, few_tries, is_found):
+    anthropic = world.sandbox.anthropic
+    anthropic.ignores_cancel = anthropic.never_expires = True
+    if not is_found:
+        anthropic.fault("create", "drop_reply")
+    job = await give_up_on_batch(world, acme, anthropic)
+    await world.wait(2 * DAY - 1)
+    assert await world.alerts() == []
+    await world.wait(1)
+    assert await world.alerts() == [("cleanup_failed", job.id)]
+    anthropic.batches[0].finish()
+    await world.wait(DAY)
+    assert holds_results(anthropic)
+    await acme.delete(f"{job.path}/content")
+    assert not holds_results(anthropic)
 
 
 async def test_under_metadata_a_retry_takes_the_items_again_and_folds_in(world):

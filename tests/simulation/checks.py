@@ -6,7 +6,6 @@ from decimal import Decimal
 from fractions import Fraction
 from itertools import combinations
 
-from modelgate.jobs.cleanup import MAX_TRIES
 from modelgate.jobs.states import ENDED
 from modelgate.money import UNITS_PER_USD
 from modelgate.sandbox import answer_to
@@ -267,14 +266,14 @@ def a_deadline_leaves_no_item_to_a_stuck_batch(found):
 
 @check
 def providers_are_cleaned_up(found):
-    """What may stay: the only copy of results, and a batch that the gateway could not reach or stop."""
+    """What may stay: the only copy of results, a batch that the gateway could not reach, and one that it reported."""
     may_stay = set()
+    reported = {alert.subject for alert in found.tables["alerts"] if alert.kind == "cleanup_failed"}
     for sent in found.sent:
         batch, record = sent.batch, sent.record
         is_only_copy = sent.job.storage == "metadata" and not sent.job.is_erased and record.state == "kept"
-        is_unknown = not (record.native_id and record.proved) or batch.id in found.run.forgotten
-        is_out_of_reach = sent.is_unheard_of or (sent.was_given_up and is_unknown)
-        if is_only_copy or is_out_of_reach or record.cleanup_tries >= MAX_TRIES:
+        is_out_of_reach = sent.is_unheard_of or (sent.was_given_up and batch.id in found.run.forgotten)
+        if is_only_copy or is_out_of_reach or (sent.job.id in reported and record.error):
             may_stay.add(batch.id)
         elif batch.exists and batch.status in ("running", "cancelling"):
             yield f"{sent} was left running"

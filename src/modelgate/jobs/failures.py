@@ -24,6 +24,9 @@ PRESUMED_RUN = frozenset(failure.code for failure in _PRESUMED_RUN)
 # Their messages are ours, so they need not be stored.
 OWN = {failure.code: failure for failure in (CANCELLED, JOB_EXPIRED, MAX_COST, UNSENDABLE, *_PRESUMED_RUN)}
 
+# A batch with such a verdict may run at its provider, even if its id was never learned.
+GIVEN_UP = tuple(failure.code for failure in (WENT_LIVE, WRITTEN_OFF, LOST))
+
 RETRIED_IN_JOB = frozenset({"provider", "rate_limit", "expired"})
 
 

@@ -5,6 +5,7 @@ from sqlalchemy import Connection, update
 from modelgate.accounts.access import Caller
 from modelgate.clock import DAY
 from modelgate.gateway import Gateway
+from modelgate.jobs import cleanup, failures
 from modelgate.jobs.batches import wake_batches
 from modelgate.jobs.editing import editing
 from modelgate.jobs.pricing import route_of
@@ -63,7 +64,10 @@ def _close_content(conn: Connection, job: Record, now: float) -> list[str]:
     job = lock_job(conn, job.no)
     change_job(conn, job, is_erased=True, delete_at=min(job.delete_at, now))
     own = batches.c.job == job.no
-    # A provider's words may quote a prompt.
-    conn.execute(update(batches).where(own).values(error=None, verdict=None))
-    conn.execute(update(batches).where(own, batches.c.state == BatchState.KEPT).values(state=BatchState.CLEANING))
+    has_leftovers = (batches.c.state == BatchState.KEPT) | batches.c.error.startswith(cleanup.FAILED)
+    conn.execute(update(batches).where(own, has_leftovers).values(state=BatchState.CLEANING, cleanup_tries=1))
+    # A provider's words may quote a prompt. The verdicts that stay are our own, and tell cleaning what to look for.
+    conn.execute(update(batches).where(own).values(error=None))
+    may_quote = batches.c.verdict["code"].as_string().not_in(failures.GIVEN_UP)
+    conn.execute(update(batches).where(own, may_quote).values(verdict=None))
     return wake_batches(conn, now, own, batches.c.state == BatchState.CLEANING)

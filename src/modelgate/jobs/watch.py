@@ -1,26 +1,25 @@
 """Follows a batch at its provider: finds it after a doubtful create, polls it, and gives up on it in the end."""
 
 import msgspec
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from modelgate.alerts import raise_alert
-from modelgate.clock import DAY, HOUR
+from modelgate.clock import HOUR
 from modelgate.jobs import failures
 from modelgate.jobs.batches import change_batch, count_open
+from modelgate.jobs.cleanup import STALLED_SECONDS, due_by, find_batch
 from modelgate.jobs.collect import collect, disown
 from modelgate.jobs.deadline import go_live, has_ended, is_suspended
 from modelgate.jobs.lanes import note_accepted
 from modelgate.jobs.send import record_created
 from modelgate.jobs.states import Waiting
 from modelgate.jobs.step import AT_ONCE, BatchStep, stop_reason
-from modelgate.jobs.tables import batches
 from modelgate.providers.base import AccountFault, Failure, OutcomeUnknown, Progress, ProviderError, Undecided, Unknown
 from modelgate.providers.capabilities import provider_profile
 from modelgate.store.sql import Record
 
 # Providers stamp an expiry some minutes late. Only after this long is a batch told to stop.
 OVERDUE_SECONDS = HOUR
-STALLED_SECONDS = DAY
 # A batch is polled after this share of its age, so its end is seen about that much late.
 POLL_SHARE = 0.1
 # Over all of an account's batches. Anthropic's lowest tier allows 1,000 calls a minute, and creates need some of them.
@@ -38,7 +37,7 @@ async def confirm(step: BatchStep) -> float:
     looked_at = gate.clock()
     give_up_at = batch.doubt_since + gate.config.jobs.find_grace_seconds
     try:
-        native_id = await step.adapter.find(step.order, batch.sent_at, await gate.db.read(_others, batch))
+        native_id = await find_batch(step)
     except Undecided:
         return await _give_up(step, failures.LOST) if looked_at > _last_chance(step) else _poll_time(step)
     except ProviderError as error:
@@ -91,7 +90,7 @@ def _record_progress(conn: Connection, step: BatchStep, progress: Progress) -> R
     if was_new and progress.phase in ("running", "ended") and not _ran_nothing_for_lack_of_credit(progress):
         note_accepted(conn, step.gate, batch)
     why = None
-    if progress.phase != "ended" and now > _due_by(step, progress.expires_at):
+    if progress.phase != "ended" and now > due_by(step, progress.expires_at):
         why = Waiting.PROVIDER_OVERDUE
     elif progress.phase != "ended" and batch.cancel_sent_at is not None:
         why = Waiting.PROVIDER_CANCELLING
@@ -112,7 +111,7 @@ def _record_progress(conn: Connection, step: BatchStep, progress: Progress) -> R
 
 async def _cancel_if_unwanted(step: BatchStep) -> bool:
     batch, now = step.batch, step.gate.clock()
-    is_overdue = now > _due_by(step, batch.progress["expires_at"]) + OVERDUE_SECONDS
+    is_overdue = now > due_by(step, batch.progress["expires_at"]) + OVERDUE_SECONDS
     if batch.cancel_sent_at or not batch.proved:
         return False
     may_go_live = _is_hurried(step) and not await step.gate.db.read(is_suspended, step.job)
@@ -159,7 +158,7 @@ def _last_chance(step: BatchStep) -> float:
     batch = step.batch
     # Results that exist are worth asking for as long as the provider keeps them.
     patience = provider_profile(step.route.kind).results_kept_seconds if has_ended(batch) else STALLED_SECONDS
-    return _due_by(step, batch.progress and batch.progress["expires_at"]) + patience
+    return due_by(step, batch.progress and batch.progress["expires_at"]) + patience
 
 
 def _poll_time(step: BatchStep, open_batches: int = 1) -> float:
@@ -186,21 +185,5 @@ async def _give_up(step: BatchStep, verdict: Failure) -> float:
     return await step.end_with(verdict)
 
 
-def _due_by(step: BatchStep, stated: float | None) -> float:
-    """The end of the batch's own window."""
-    gate, provider = step.gate, step.batch.provider
-    # A batch can outlive its account's place in the settings.
-    limits = gate.limits(provider) if provider in gate.config.providers else provider_profile(step.route.kind)
-    return float(stated or step.batch.sent_at + limits.window_seconds)
-
-
 def _ran_nothing_for_lack_of_credit(progress: Progress) -> bool:
     return progress.rest is not None and progress.rest.error_class == "provider_account" and not progress.files
-
-
-def _others(conn: Connection, batch: Record) -> set[str]:
-    """The provider's ids of our other recent batches."""
-    recent = (batches.c.provider == batch.provider, batches.c.sent_at > batch.sent_at - HOUR)
-    return set(
-        conn.scalars(select(batches.c.native_id).where(*recent, batches.c.native_id.is_not(None), batches.c.proved))
-    )
