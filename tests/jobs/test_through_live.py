@@ -5,6 +5,7 @@ import json
 from contextlib import asynccontextmanager
 from decimal import Decimal
 from heapq import heappop, heappush
+from itertools import count
 from unittest.mock import patch
 
 import openai
@@ -13,7 +14,8 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from modelgate.clock import DAY, HOUR, rfc3339
-from modelgate.providers.throttle import Throttle
+from modelgate.providers.base import Throttled
+from modelgate.providers.throttle import Refusals, Throttle
 from modelgate.sandbox import answer_to
 from modelgate.store.blobs import Blobs
 from tests.support.client import answer, chat, chats, manifest, total
@@ -165,6 +167,57 @@ async def test_an_item_that_is_always_turned_away_holds_back_no_other(world, acm
     assert await job.counts() == {"completed": 5, "pending": 1}
 
 
+@pytest.mark.parametrize(("status", "error_class"), [(429, "rate_limit"), (503, "provider")])
+async def test_an_item_that_alone_is_refused_spends_its_attempts_and_lets_retries_run(world, acme, status, error_class):
+    await use(world, world.sandbox.openai.base_url)
+    items = [chat(f"big [sandbox: error={status}]"), chat("flaky [sandbox: error=500 times=1]"), chat("fine")]
+    job = await acme.submit(items, model="own", max_attempts=2)
+    await world.work()
+    await world.wait(120)
+    await world.finish(job, within=120)
+    assert [(r["error"] and r["error"]["class"], r["attempt"]) for r in await job.results()] == [
+        (error_class, 2),
+        (None, 2),
+        (None, 1),
+    ]
+
+
+async def test_an_item_that_alone_is_refused_does_not_slow_another_tenant(world, acme, server):
+    server.refusals = [(429, {"Retry-After": "60"})] * 2
+    await acme.submit(chats(1), model="own")
+    await world.work()
+    await world.wait(60)
+    assert (server.refusals, world.gate.throttles["own"].limit) == ([], 2)
+    theirs = await (await world.tenant("other")).submit(chats(2), model="own")
+    await world.work()
+    assert await theirs.counts() == {"completed": 2}
+
+
+async def test_a_limit_on_everything_costs_no_attempt_however_long_it_lasts(world, acme):
+    await use(world, world.sandbox.openai.base_url, max_concurrency=1)
+    world.sandbox.openai.fault("live", "error", status=429, after=2, times=None)
+    job = await acme.submit(chats(4), model="own", max_attempts=1)
+    for _ in range(7):
+        await world.wait(HOUR)
+    assert (await job.state(), await job.counts()) == (
+        ("running", "provider_queue_full"),
+        {"completed": 2, "pending": 2},
+    )
+    world.sandbox.openai.clear_faults()
+    assert (await world.finish(job))["status"] == "completed"
+
+
+async def test_a_job_that_rests_after_a_refusal_does_not_keep_the_next_from_its_seat(world, acme, server):
+    server.refusals = [(429, {"Retry-After": "90"})]
+    await acme.submit(chats(1), model="own")
+    await world.work()
+    with patch("modelgate.providers.throttle.MAX_SENDERS_OF_TENANT", 0):
+        parked = await acme.submit(chats(1), model="own")
+        await world.work()
+    await world.finish(await acme.submit(chats(1), model="own"), within=0)
+    assert await parked.state() == ("completed", None)
+
+
 async def test_results_come_while_a_slow_item_is_out(world, acme, server):
     job = await acme.submit([*chats(3), chat("slow"), *chats(40)[3:]], model="own")
     async with working(world) as worker:
@@ -258,6 +311,47 @@ async def test_a_live_caller_who_finds_the_server_full_gets_the_next_place(world
     await acme.post("/v1/chat/completions", body)
     assert (await world.finish(job))["status"] == "completed"
     assert server.prompts[:2] == ["slow 0", "Hello"]
+
+
+def reactions_to(calls):
+    """A small letter is an item that is refused, a capital the same one answered. A dot is a minute."""
+    now, ticks = 0, count(1)
+    refusals, reactions = Refusals(lambda: now), []
+    with patch("modelgate.providers.throttle.perf_counter", lambda: next(ticks)):
+        for call in calls:
+            if call == ".":
+                now += 60
+            elif call.isupper():
+                refusals.answered(1, ord(call.lower()), next(ticks))
+            else:
+                reactions.append(refusals.refused(1, ord(call), Throttled("rate_limit", ""), next(ticks)))
+    return reactions
+
+
+@pytest.mark.parametrize(
+    ("calls", "slowdowns", "attempts"),
+    [
+        pytest.param("aXa..a", 0, 1, id="one item while others are answered"),
+        pytest.param("aXbYcZabc..abc", 0, 3, id="several among others"),
+        pytest.param("aXaa.a", 0, 0, id="for less than a limit by the minute can last"),
+        pytest.param("aX..aaa", 0, 0, id="a short limit in each round"),
+        pytest.param("Xa..a..a..a", 0, 0, id="one item and no answer since"),
+        pytest.param("abcdef..abcdef..abcdef", 1, 0, id="everything"),
+        pytest.param("aXbc..abc..abc", 1, 0, id="a quota that runs out"),
+        pytest.param("aXbYA..b..b..b", 1, 0, id="a quota that runs out in the second round"),
+        pytest.param("abX.acY.adZ.aeW.a", 1, 0, id="an unlucky item while others are refused too"),
+        pytest.param("abcdAbcBcd", 3, 0, id="a limit that holds in the second round"),
+    ],
+)
+def test_refusals_slow_everyone_or_spend_attempts_by_what_else_is_answered(calls, slowdowns, attempts):
+    reactions = reactions_to(calls)
+    assert sum(reaction.slows_all for reaction in reactions) == slowdowns
+    assert sum(reaction.spends_attempt for reaction in reactions) == attempts
+
+
+def test_the_rest_after_refusals_grows_to_its_bound_and_an_answer_ends_that():
+    rests = [reaction.rest_seconds for reaction in reactions_to("a" * 12 + "Xa")]
+    assert (rests[:4], rests[-3:]) == ([0, 0.1, 0.2, 0.4], [30, 30, 0.1])
 
 
 def run_throttle(slots, tenants=("a",), calls=3000):

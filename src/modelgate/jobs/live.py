@@ -88,7 +88,7 @@ class Run:
                 await self._end_unsent(verdict)
             return True
         if is_moving and not calls.should_read:
-            pause = calls.throttle.paused_until - step.gate.clock() if calls.throttle.is_paused else SETTLE_SECONDS
+            pause = calls.pause_seconds or SETTLE_SECONDS
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(self._commit_at - monotonic(), pause)):
                     await calls.needs_care.wait()
@@ -153,6 +153,8 @@ def _end(conn: Connection, step: BatchStep, calls: Calls) -> float:
     change_batch(conn, batch, state=BatchState.WAITING, calls_out=0, exposure=0, called_position=calls.position)
     if calls.is_exhausted:
         close_batch(conn, step, is_fault=False)
+    elif calls.rests_until > now:
+        change_batch(conn, batch, not_before=calls.rests_until, waiting_reason=Waiting.PROVIDER_QUEUE_FULL)
     if calls.account_fault:
         message = f"The provider refuses the account's key or credit ({step.describe(calls.account_fault)})."
         raise_alert(conn, Waiting.PROVIDER_ACCOUNT, batch.provider, message, now)
@@ -164,7 +166,7 @@ def _end(conn: Connection, step: BatchStep, calls: Calls) -> float:
 
 def _pass_seat_on(conn: Connection, now: float) -> None:
     parked = (batches.c.state == BatchState.WAITING, batches.c.waiting_reason == Waiting.PROVIDER_QUEUE_FULL)
-    oldest = select(func.min(batches.c.no)).where(batches.c.live, *parked)
+    oldest = select(func.min(batches.c.no)).where(batches.c.live, *parked, batches.c.not_before <= now)
     wake_batches(conn, now, batches.c.no.in_(oldest.group_by(batches.c.tenant_id, batches.c.provider)))
 
 

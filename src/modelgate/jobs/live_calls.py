@@ -20,7 +20,7 @@ from modelgate.jobs.result_file import Result
 from modelgate.jobs.step import BatchStep
 from modelgate.money import Money
 from modelgate.providers.base import AccountFault, Failure, OutcomeUnknown, ProviderError
-from modelgate.providers.throttle import turns_away
+from modelgate.providers.throttle import is_full, turns_away
 from modelgate.store.sql import Record
 
 COLUMNS = (*collect.COLUMNS, "blob", "start", "length")
@@ -52,6 +52,8 @@ class Calls:
         self._bytes_out = self._bytes_back = 0
         self._exposure: Money = 0
         self.throttle = step.gate.throttles[step.batch.provider]
+        self._refusals = self.throttle.refusals[step.batch.model]
+        self.rests_until = 0.0  # after refusals, which need not be any other batch's concern
         self.clearance = Clearance()
         self.position: int = step.batch.called_position
         self.running: set[asyncio.Task[None]] = set()
@@ -70,12 +72,16 @@ class Calls:
         return gate.clock() < self.clearance.until and not gate.throttles.is_closing
 
     @property
+    def pause_seconds(self) -> float:
+        return max(max(self.rests_until, self.throttle.paused_until) - self._step.gate.clock(), 0)
+
+    @property
     def has_full_page(self) -> bool:
         return len(self.back) >= PAGE_ITEMS or self._bytes_back >= PAGE_BYTES
 
     @property
     def can_send(self) -> bool:
-        if not self._ready or not self.is_cleared or self.throttle.is_paused:
+        if not self._ready or not self.is_cleared or self.pause_seconds:
             return False
         if self._bytes_out >= MAX_BYTES_OUT or self._bytes_back >= 2 * PAGE_BYTES:
             return False
@@ -87,7 +93,7 @@ class Calls:
     @property
     def should_read(self) -> bool:
         has_more = self._read_after is not None or (self._next_round_after is not None and not self._ready)
-        return has_more and len(self._ready) <= self._read_again_at and self.is_cleared and not self.throttle.is_paused
+        return has_more and len(self._ready) <= self._read_again_at and self.is_cleared and not self.pause_seconds
 
     async def read(self) -> None:
         """Take the next prompts in hand. Nothing may be settled meanwhile."""
@@ -132,7 +138,7 @@ class Calls:
         return self._step.pricing.exposure(*size) if size[2] else 0
 
     async def _call(self, row: Record, request: bytes) -> None:
-        result = await self._ask(request)
+        result = await self._ask(row[0], request)
         self._bytes_out -= len(request)
         if result is None:
             self.forget(row.position)
@@ -143,7 +149,7 @@ class Calls:
         self.back.append((row, result))
         self._bytes_back += len(result.message if isinstance(result, Failure) else result[0])
 
-    async def _ask(self, request: bytes) -> Result | None:
+    async def _ask(self, position: int, request: bytes) -> Result | None:
         """None if the provider turned it away."""
         step, started = self._step, perf_counter()
         try:
@@ -154,19 +160,30 @@ class Calls:
         except BrokenAnswer as error:
             return b"", error.reply
         except ProviderError as error:
-            self.throttle.failed(error, started)
-            if isinstance(error, AccountFault):
-                self.account_fault = error
-            if turns_away(error):
+            if self._may_wait(position, error, started):
                 return None
             if isinstance(error, OutcomeUnknown) and error.status is None:
                 return failures.UNANSWERED
             fault = exchange.fault(error)
             return Failure(fault.error_class, fault.code, fault.message)
         self.throttle.answered(started)
+        self._refusals.answered(step.batch.job, position, started)
         body = answer.body
         # A live reply may be indented, and a result is one line.
         return msgspec.json.format(body, indent=-1) if b"\n" in body or b"\r" in body else body, answer.reply
+
+    def _may_wait(self, position: int, error: ProviderError, started: float) -> bool:
+        """Take note of a failed call. True if its item goes again at no attempt's cost."""
+        if isinstance(error, AccountFault):
+            self.account_fault = error
+        if not is_full(error):
+            self.throttle.failed(error, started)
+            return turns_away(error)
+        reaction = self._refusals.refused(self._step.batch.job, position, error, started)
+        if reaction.slows_all:
+            self.throttle.failed(error, started)
+        self.rests_until = max(self.rests_until, self._step.gate.clock() + reaction.rest_seconds)
+        return not reaction.spends_attempt
 
     def _ended(self, call: asyncio.Task[None]) -> None:
         # One that broke stays among the running, for the batch's step to raise.
