@@ -43,6 +43,7 @@ async def download(adapter, progress=ENDED):
         ("openai", 404, {}, Unknown),
         ("openai", 408, {}, OutcomeUnknown),
         ("openai", 429, {"code": "slow_down"}, Throttled),
+        ("openai", 429, {"code": "rate_limit_exceeded", "message": "Request too large for gpt-4o on TPM"}, Rejected),
         ("openai", 429, {"code": "billing_not_active"}, AccountFault),
         ("openai", 429, {"type": "insufficient_quota", "code": "project_spend_limit_exceeded"}, AccountFault),
         ("openai", 500, {"code": "rate_limit_exceeded"}, OutcomeUnknown),

@@ -67,6 +67,8 @@ BAD_REQUEST_CODES = re.compile(
     r"invalid|unsupported|unknown_parameter|missing|mismatched|duplicate|not_found|too_(large|long|many)|empty_file"
     r"|context_length|failed_precondition|out_of_range|unimplemented"
 )
+# OpenAI answers 429 to a request with more tokens than the account may use in a whole minute. Waiting does not help.
+TOO_LARGE_MESSAGE = "Request too large for "
 # Gemini answers 403 for a file that is gone.
 MISSING_FILE_MESSAGE = "may not exist"
 
@@ -93,6 +95,8 @@ def read_failure(error: Any, status: int | None = None) -> Failure:
     if status == 403 or FORBIDDEN_CODES.search(words):
         about_the_request = code == "model_not_found" or MISSING_FILE_MESSAGE in message
         return Failure("validation" if about_the_request else "provider_account", code, message)
+    if status == 429 and message.startswith(TOO_LARGE_MESSAGE):
+        return Failure("validation", "request_too_large", message)
     if status == 429 or LIMIT_CODES.search(words):
         return Failure("rate_limit", code, message)
     if code in ("batch_cancelled", "cancelled"):
