@@ -94,6 +94,21 @@ async def test_ids_are_unique_across_chunks_and_appends(world, acme):
     assert (await job.append(manifest(chats(9000)[2:]))).json["counts"]["submitted"] == 9000
 
 
+async def test_an_id_is_taken_by_any_earlier_append_until_its_item_is_deleted(world, acme):
+    job = await acme.draft([chat("x", "a"), chat("x", "b")])
+    for name in "c", "d":
+        assert (await job.append(manifest([chat("x", name)]))).status == 200
+    await acme.delete(f"{job.path}/items/{(await job.items())[0]['item_id']}")
+    refused = await job.append(manifest(chat("x", name) for name in "abcdeee"))
+    assert [problem["line"] for problem in refused.json["problems"]] == [2, 3, 4, 6, 7]
+    assert (await job.append(manifest(chat("x", name) for name in "ae"))).json["counts"]["submitted"] == 5
+
+
+async def test_a_manifest_joined_to_itself_is_refused_with_its_first_repeats(world, acme):
+    refused = await (await acme.draft()).append(manifest(chats(300)) * 2)
+    assert [problem["line"] for problem in refused.json["problems"]] == list(range(301, 401))
+
+
 async def test_every_bad_line_is_reported_at_once(world, acme):
     """M5"""
     lines = manifest(chats(6)).splitlines()

@@ -2,9 +2,8 @@
 
 from collections.abc import AsyncIterable
 from dataclasses import dataclass
-from typing import Any
 
-from sqlalchemy import Connection, Table, delete, exc, select
+from sqlalchemy import Connection, Table, delete, select
 
 from modelgate.accounts.access import Policy
 from modelgate.errors import Problem, TooLarge
@@ -14,6 +13,7 @@ from modelgate.jobs.preflight import ITEM_COLUMNS, MAX_PROBLEMS, Preflight, refu
 from modelgate.jobs.records import change_job, input_folder, output_folder
 from modelgate.jobs.tables import items, reused_answers
 from modelgate.jobs.tallies import counting_refusals
+from modelgate.jobs.unique_ids import repeated_ids
 from modelgate.store.rows import insert_many
 from modelgate.store.sql import Record
 from modelgate.store.tasks import Lease, if_lease_lost
@@ -67,10 +67,11 @@ async def _store(
             if not problems:
                 await gate.blobs.put(path, checked.requests)
             async with if_lease_lost(gate.blobs.delete, path):
-                problems += await lease.write(_insert, job, blob, checked.rows)
+                shared = {"job": job.no, "attempt": 1, "blob": blob}
+                await lease.write(insert_many, items, shared, ITEM_COLUMNS, checked.rows)
         if len(problems) >= MAX_PROBLEMS:
             break
-    if problems:
+    if problems := problems + await repeated_ids(gate, lease, job):
         raise refusal(problems)
     return appended
 
@@ -107,35 +108,3 @@ async def delete_items(lease: Lease, job: Record, after: int, table: Table = ite
     bound = select(some.c.position).order_by(some.c.position.desc()).limit(1).scalar_subquery()
     while await lease.write(lambda conn: conn.execute(delete(table).where(*later, table.c.position <= bound)).rowcount):
         pass
-
-
-def _insert(conn: Connection, job: Record, blob: str, rows: list[tuple[Any, ...]]) -> list[Problem]:
-    shared = {"job": job.no, "attempt": 1, "blob": blob}
-    try:
-        with conn.begin_nested():
-            insert_many(conn, items, shared, ITEM_COLUMNS, rows)
-    except exc.IntegrityError:
-        firsts, problems = _find_repeats(conn, job, rows)
-        insert_many(conn, items, shared, ITEM_COLUMNS, firsts)
-        return problems
-    return []
-
-
-def _find_repeats(
-    conn: Connection, job: Record, rows: list[tuple[Any, ...]]
-) -> tuple[list[tuple[Any, ...]], list[Problem]]:
-    """The rows whose ids are new, and a problem for each of the others."""
-    stored = select(items.c.custom_id, items.c.position).where(items.c.job == job.no)
-    seen = dict(conn.execute(stored.where(items.c.custom_id.in_([row[1] for row in rows]))).all())
-    firsts, problems = [], []
-    for row in rows:
-        position, custom_id = row[:2]
-        first = seen.setdefault(custom_id, position)
-        if first == position:
-            firsts.append(row)
-            continue
-        line, first_line = position - job.last_position, first - job.last_position
-        where = f"line {first_line}" if first_line > 0 else "an item appended earlier"
-        message = f"The custom_id {custom_id!r} on line {line} is used by {where} too. Each must be unique in its job."
-        problems.append(Problem(line, custom_id, "duplicate_custom_id", "custom_id", message))
-    return firsts, problems

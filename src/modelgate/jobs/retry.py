@@ -8,9 +8,10 @@ import msgspec
 from sqlalchemy import ColumnElement, Connection, and_, exists, func, select, update
 
 from modelgate.accounts.access import Caller
+from modelgate.dialects.types import Body
 from modelgate.errors import Conflict, Problem
 from modelgate.gateway import Gateway
-from modelgate.jobs.batches import OUTCOME_OF_ITEM
+from modelgate.jobs.batches import OUTCOME_OF_ITEM, PAGE_ITEMS
 from modelgate.jobs.drafts import new_job, quote_and_submit, tidy
 from modelgate.jobs.editing import Reply, editing
 from modelgate.jobs.manifest import BadLine, chunks_of_list, read_line
@@ -74,25 +75,32 @@ def _retryable(old: Record) -> ColumnElement[bool]:
 
 def _place_corrected(conn: Connection, old: Record, lines: Sequence[msgspec.Raw]) -> tuple[list[bytes], list[int]]:
     """The corrected lines, in the order of the items that they replace, and those items' positions."""
-    placed: dict[int, bytes] = {}
     problems: list[Problem] = []
-    retryable = select(items.c.position, items.c.model).join(outcomes, OUTCOME_OF_ITEM).where(_retryable(old))
+    unplaced: dict[str, tuple[int, Body]] = {}
     for number, line in enumerate(lines, 1):
         try:
             custom_id, request = read_line(line, old.endpoint) or ("", {})
-            item = conn.execute(retryable.where(items.c.custom_id == custom_id)).first()
-            if item is None or item.position in placed:
-                message = "No item of the job has this custom_id, or it completed, or it has been retried already."
-                raise BadLine("not_retryable", "custom_id", message, custom_id)
         except BadLine as error:
             problems.append(as_problem(number, None, error))
-        else:
-            placed[item.position] = msgspec.json.encode(
-                {"custom_id": custom_id, "request": {"model": item.model, **request}}
-            )
+            continue
+        if unplaced.setdefault(custom_id, (number, request))[0] != number:
+            problems.append(_not_retryable(number, custom_id))
+    placed: dict[int, bytes] = {}
+    ended = select(*items.c["custom_id", "position", "model"]).join(outcomes, OUTCOME_OF_ITEM)
+    retryable = ended.where(_retryable(old)).execution_options(yield_per=PAGE_ITEMS)
+    for custom_id, position, model in conn.execute(retryable):
+        if custom_id in unplaced:
+            request = {"model": model, **unplaced.pop(custom_id)[1]}
+            placed[position] = msgspec.json.encode({"custom_id": custom_id, "request": request})
+    problems += [_not_retryable(number, custom_id) for custom_id, (number, _) in unplaced.items()]
     if problems:
         raise refusal(problems)
     return [placed[position] for position in sorted(placed)], sorted(placed)
+
+
+def _not_retryable(line: int, custom_id: str) -> Problem:
+    message = "No item of the job has this custom_id, or it completed, or it has been retried already."
+    return Problem(line, custom_id, "not_retryable", "custom_id", message)
 
 
 def _link(conn: Connection, old: Record, job: Record) -> None:

@@ -217,7 +217,8 @@ def _loss_entries(in_page: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
 
 
 def _add_next_attempts(conn: Connection, in_page: ColumnElement[bool]) -> None:
-    same = [column for column in items.c if column.name not in ("attempt", "retry_of_job", "retry_of_attempt")]
+    of_first_attempt = ("attempt", "retry_of_job", "retry_of_attempt", "indexed_job")
+    same = [column for column in items.c if column.name not in of_first_attempt]
     again = select(*same, items.c.attempt + 1).join_from(outcomes, items, OUTCOME_OF_ITEM)
     conn.execute(insert(items).from_select([*same, items.c.attempt], again.where(in_page, outcomes.c.retried == 1)))
 

@@ -66,6 +66,7 @@ jobs = Table(
     Column("delete_at", Moment),
     Column("is_erased", Boolean, nullable=False, default=False),  # its content is no longer served
     Column("erased_at", Moment),  # and is gone from the blob store
+    Column("indexed_position", BigInteger, nullable=False, server_default="0"),  # items up to here have `indexed_job`
     Index(None, "tenant_id", "id"),
     Index(None, "status"),
     CheckConstraint("held >= open_shares AND open_shares >= 0", "open_items_are_held"),
@@ -96,7 +97,9 @@ items = Table(
     # For the first attempt in a retry job: the item of the earlier job, at the same position.
     Column("retry_of_job", BigInteger),
     Column("retry_of_attempt", Integer),
-    Index(None, "job", "custom_id", "attempt", unique=True),
+    # Its job again, once a later append needs its id. Under a name of its own, so that no other index can be chosen.
+    Column("indexed_job", BigInteger),
+    partial_index("indexed_job IS NOT NULL", "indexed_job", "custom_id"),
     Index(
         None,
         "retry_of_job",
