@@ -15,7 +15,8 @@ from aiohttp.test_utils import TestServer
 
 from modelgate.clock import DAY, HOUR, rfc3339
 from modelgate.providers.base import Throttled
-from modelgate.providers.throttle import Refusals, Throttle
+from modelgate.providers.refusals import Refusals
+from modelgate.providers.throttle import Throttle
 from modelgate.sandbox import answer_to
 from modelgate.store.blobs import Blobs
 from tests.support.client import answer, chat, chats, manifest, total

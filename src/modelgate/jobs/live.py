@@ -20,7 +20,7 @@ from modelgate.jobs.states import BatchState, Waiting, pending
 from modelgate.jobs.step import AT_ONCE, BatchStep, stop_reason
 from modelgate.jobs.tables import batches
 from modelgate.providers.base import Failure, ProviderError
-from modelgate.providers.throttle import is_full
+from modelgate.providers.refusals import is_full
 from modelgate.store.sql import Record
 
 # Each commit also looks for a cancel, a suspension and the money left.

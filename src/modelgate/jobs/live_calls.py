@@ -20,7 +20,7 @@ from modelgate.jobs.result_file import Result
 from modelgate.jobs.step import BatchStep
 from modelgate.money import Money
 from modelgate.providers.base import AccountFault, Failure, OutcomeUnknown, ProviderError
-from modelgate.providers.throttle import is_full, turns_away
+from modelgate.providers.refusals import is_full, turns_away
 from modelgate.store.sql import Record
 
 COLUMNS = (*collect.COLUMNS, "blob", "start", "length")

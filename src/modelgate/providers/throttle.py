@@ -6,12 +6,19 @@ doubled or halved for a round of calls, and the higher of the two stays if the c
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from time import perf_counter
 
-from modelgate.clock import HOUR, Clock
-from modelgate.providers.base import AccountFault, ProviderError, Throttled, Unreachable
+from modelgate.clock import Clock
+from modelgate.providers.base import ProviderError
 from modelgate.providers.capabilities import provider_profile
+from modelgate.providers.refusals import (
+    LONGEST_PAUSE_SECONDS,
+    Refusals,
+    asked_wait,
+    growing_pause,
+    is_full,
+    turns_away,
+)
 from modelgate.settings import ProviderSettings
 
 # Begins one call and returns True, or has none to begin.
@@ -29,113 +36,10 @@ TOLERATED_SECONDS = 0.01
 STALL_LATENCIES = 10
 MAX_PASSING = 8
 CEILING_SECONDS = 30
-FIRST_PAUSE_SECONDS = 0.1
-LONGEST_PAUSE_SECONDS = 30
-LONGEST_RETRY_AFTER_SECONDS = 6 * HOUR
 CALLER_RETRY_SECONDS = 2
-# An item is to blame after so many refusals, if its model has shown no limit for longer than one by the minute lasts.
-REFUSALS_TO_BLAME = 3
-CALM_SECONDS = 120
-FORGET_REFUSALS_SECONDS = LONGEST_RETRY_AFTER_SECONDS + HOUR
 # Each batch that is calling keeps a page of prompts in memory.
 MAX_SENDERS = 128
 MAX_SENDERS_OF_TENANT = 8
-
-
-def is_full(error: ProviderError) -> bool:
-    return isinstance(error, Throttled) or error.status in (503, 529)
-
-
-def turns_away(error: ProviderError) -> bool:
-    """Whether the provider ran nothing, for a reason that passes."""
-    return is_full(error) or isinstance(error, Unreachable | AccountFault)
-
-
-def _retry_after(error: ProviderError) -> float:
-    return min(error.retry_after or 0, LONGEST_RETRY_AFTER_SECONDS)
-
-
-def _growing_pause(strikes: int) -> float:
-    pause: float = min(FIRST_PAUSE_SECONDS * 2 ** min(strikes, 20) / 2, LONGEST_PAUSE_SECONDS)
-    return pause
-
-
-@dataclass
-class _RefusedJob:
-    times: Counter[int] = field(default_factory=Counter)  # by position, for items that have had no answer since
-    last_at: float = 0
-    has_met_limit: bool = False  # its last answer was to an item that had been refused
-    signs_in_a_row: int = 0
-    strikes: int = 0
-    struck: float = 0  # the `perf_counter` of the last strike
-
-
-@dataclass(frozen=True)
-class Reaction:
-    """What follows from one refusal."""
-
-    slows_all: bool = False
-    spends_attempt: bool = False
-    rest_seconds: float = 0  # for the item's own batch
-
-
-class Refusals:
-    """Tells a full model from an item that it never takes, such as one larger than its tokens for a minute.
-
-    The replies are alike. A limit shows in other items being refused too, and in refused ones getting through later.
-    """
-
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
-        self._jobs: dict[int, _RefusedJob] = {}
-        # When a limit last showed. The other two are the `perf_counter` at which a call began.
-        self._sign_at = self._sign_started = self._answer_started = 0.0
-
-    def answered(self, job_number: int, position: int, started: float) -> None:
-        self._answer_started = max(self._answer_started, started)
-        if job := self._jobs.get(job_number):
-            job.signs_in_a_row = job.strikes = 0
-            job.has_met_limit = job.times.pop(position, None) is not None
-            if job.has_met_limit:
-                self._note_sign(started)
-
-    def refused(self, job_number: int, position: int, error: ProviderError, started: float) -> Reaction:
-        job = self._job(job_number)
-        is_first = position not in job.times
-        job.times[position] += 1
-        if is_first:
-            self._note_sign(started)
-        elif job.times[position] < REFUSALS_TO_BLAME:
-            # Its first refusal may be a whole round ago, and this one a new limit that is about to pass.
-            self._sign_at = self._clock()
-        elif self._takes_others:
-            job.strikes = 0
-            return Reaction(spends_attempt=True)
-        is_sign = is_first or job.has_met_limit
-        job.signs_in_a_row += is_sign
-        if is_first and job.signs_in_a_row == 1:
-            # The next item will tell whether it is this one alone.
-            return Reaction(rest_seconds=_retry_after(error))
-        if started >= job.struck:  # calls that left together count as one
-            job.strikes, job.struck = job.strikes + 1, perf_counter()
-        # Only once between two of its answers, or a job of nothing but such items would hold everyone back.
-        slows_all = is_sign and job.signs_in_a_row == 2
-        return Reaction(slows_all, rest_seconds=max(_retry_after(error), _growing_pause(job.strikes)))
-
-    @property
-    def _takes_others(self) -> bool:
-        return self._answer_started > self._sign_started and self._clock() >= self._sign_at + CALM_SECONDS
-
-    def _note_sign(self, started: float) -> None:
-        self._sign_at, self._sign_started = self._clock(), max(self._sign_started, started)
-
-    def _job(self, number: int) -> _RefusedJob:
-        """Kept in the order of their last refusals. A job may end on another node, so they go by age."""
-        now, job = self._clock(), self._jobs.pop(number, None) or _RefusedJob()
-        job.last_at, self._jobs[number] = now, job
-        while self._jobs[oldest := next(iter(self._jobs))].last_at < now - FORGET_REFUSALS_SECONDS:
-            del self._jobs[oldest]
-        return job
 
 
 class Throttle:
@@ -186,11 +90,11 @@ class Throttle:
         if started >= self._round_began and (turns_away(error) or error.code == "timeout" or error.status == 504):
             self._shrink(error)
         if turns_away(error):
-            wait = _retry_after(error)
+            wait = asked_wait(error)
             # With more calls out than the limit, the wait for them to end is pause enough.
             if self.running <= self.limit:
                 self._strikes += self.running == 1
-                wait = max(wait, _growing_pause(self._strikes))
+                wait = max(wait, growing_pause(self._strikes))
             self._pause(error, wait)
 
     def release(self) -> None:
