@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from datetime import UTC, datetime
 from decimal import Decimal
 from fractions import Fraction
@@ -59,6 +57,7 @@ def catalogue_usd(kind, model, usage, moment, context=None):
         output_tokens=usage.output,
         output_audio_tokens=usage.output_audio,
         output_image_tokens=usage.output_image,
+        output_video_tokens=usage.output_video,
         web_searches=usage.web_searches,
         storage_searches=usage.file_searches,
     )
@@ -92,7 +91,7 @@ def assert_agrees(kind, model, usage, moment):
 
 
 def usage_with_every_part(total_input):
-    return Usage(total_input - 1700, 1100, 600, 900, 400, 70, 13, 17, 19, 23, 29, 31, 2, 3)
+    return Usage(total_input - 1700, 1100, 600, 900, 400, 70, 13, 17, 19, 23, 29, 31, 2, 3, output_video=37)
 
 
 @pytest.mark.parametrize("kind", CATALOGUES)
@@ -247,16 +246,9 @@ def test_a_batch_price_alone_stands_beside_the_listed_price_or_implies_one():
     assert usd(price_of("openai", "mine", batch_price=batch_price).live, output=MILLION) == 6
 
 
-def test_a_model_server_of_ones_own_has_no_discount_and_needs_no_catalogue():
+def test_a_model_server_of_ones_own_has_no_discount():
     price = price_of("openai-compatible", "mine", {"input": "1", "output": "2"})
     assert (price.batch, price.tiers) == (price.live, {})
-    script = """if True:
-        import sys
-        from modelgate.billing.price_book import PriceSettings, find_price
-        assert find_price("openai-compatible", "mine", PriceSettings(input=1), None, 0)
-        assert "genai_prices" not in sys.modules
-    """
-    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.parametrize("rate", ["0.0000000001", "1000000"])

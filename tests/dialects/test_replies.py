@@ -33,6 +33,14 @@ def test_gemini_thoughts_are_output_and_its_cache_is_not_input():
     assert reply.tier == "flex"
 
 
+def test_video_that_gemini_makes_is_counted_apart():
+    made = [{"modality": "VIDEO", "tokenCount": 30}]
+    counts = {"promptTokenCount": 5, "candidatesTokenCount": 40, "candidatesTokensDetails": made}
+    assert read(GEMINI, gemini_reply([{"text": "Hi"}], usageMetadata=counts)).usage == Usage(
+        5, 0, 0, 40, output_video=30
+    )
+
+
 def test_a_response_counts_its_cache_writes_and_searches():
     """B5"""
     details = {"cached_tokens": 20, "cache_write_tokens": 30, "cache_write_tokens_details": {"ttl_12h_tokens": 10}}

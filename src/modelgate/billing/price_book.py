@@ -4,15 +4,14 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from genai_prices.data import providers
+from genai_prices.types import ModelInfo, Provider
 from msgspec.structs import replace
 
 from modelgate.billing.prices import USD_PER_MILLION, USD_PER_THOUSAND, Price, Rates
 from modelgate.settings import PriceSettings, ProviderKind
-
-if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo, Provider
 
 CONFIGURED = "configured"
 CATALOGUE = "genai-prices"
@@ -32,6 +31,7 @@ TOKEN_RATES = {
     "cache_read_audio": ("cache_audio_read_mtok", "cache_read"),
     "output_audio": ("output_audio_mtok", "output"),
     "output_image": ("output_image_mtok", "output"),
+    "output_video": ("output_video_mtok", "output"),
 }
 # The one entry whose lack of rates means "free". The others are priced by the hour or the page, or not at all.
 MODERATION_ENTRY, MODERATION_MODEL = "moderation", "omni-moderation-latest"
@@ -117,26 +117,22 @@ def priced_models(kind: ProviderKind) -> list[str]:
     ]
 
 
-def _catalogue(terms: Terms) -> "Provider | None":
-    if terms.catalogue_id is None:
-        return None
-    from genai_prices.data import providers  # 0.2 s and 25 MB, so not before it is needed
-
-    return next(provider for provider in providers if provider.id == terms.catalogue_id)
+def _catalogue(terms: Terms) -> Provider | None:
+    return next((provider for provider in providers if provider.id == terms.catalogue_id), None)
 
 
-def _find_entry(terms: Terms, model: str) -> "ModelInfo | None":
+def _find_entry(terms: Terms, model: str) -> ModelInfo | None:
     provider = _catalogue(terms)
     entry = provider.find_model(model.removeprefix("models/")) if provider else None
     return entry if entry and entry.id.startswith(terms.own_models) and _has_price(entry) else None
 
 
-def _has_price(entry: "ModelInfo") -> bool:
+def _has_price(entry: ModelInfo) -> bool:
     periods = [period.prices for period in entry.prices] if isinstance(entry.prices, list) else [entry.prices]
     return entry.id == MODERATION_ENTRY or all(prices.input_mtok is not None for prices in periods)
 
 
-def _listed_price(terms: Terms, entry: "ModelInfo", moment: datetime) -> Price:
+def _listed_price(terms: Terms, entry: ModelInfo, moment: datetime) -> Price:
     def rates(context: dict[str, str]) -> Rates:
         return _read_rates(terms, vars(entry.get_prices(moment, context)))
 

@@ -32,6 +32,7 @@ class Rates(Struct, frozen=True):
     output_image: int
     web_search: int
     file_search: int
+    output_video: int | None = None  # None: as other output
     # A request with more input than `long_above`, cached or not, is priced wholly by `long`.
     long_above: int = 0
     long: "Rates | None" = None
@@ -55,6 +56,8 @@ class Rates(Struct, frozen=True):
         if usage.output_audio or usage.output_image:
             cost += usage.output_audio * (self.output_audio - self.output)
             cost += usage.output_image * (self.output_image - self.output)
+        if usage.output_video and self.output_video is not None:
+            cost += usage.output_video * (self.output_video - self.output)
         if usage.us_only:
             cost += cost // 10
         if usage.web_searches or usage.file_searches:

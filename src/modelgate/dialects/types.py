@@ -72,6 +72,7 @@ class Usage(Struct, frozen=True, gc=False):
     web_searches: int = 0
     file_searches: int = 0
     us_only: bool = False  # Anthropic's inference_geo "us", which costs more
+    output_video: int = 0  # of output
 
 
 class Reply(Struct, gc=False):

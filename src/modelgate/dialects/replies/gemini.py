@@ -142,7 +142,7 @@ def _count(counts: _Usage, searches: int) -> Usage | None:
         return Usage(fresh, cached, 0, output, counts.thoughts_token_count, web_searches=searches)
     uncached = {kind: count - kept.get(kind, 0) for kind, count in given.items()}
     audio, image, video = _shares(fresh, uncached, "AUDIO", "IMAGE", "VIDEO")
-    output_audio, output_image = _shares(counts.candidates_token_count, made, "AUDIO", "IMAGE")
+    output_audio, output_image, output_video = _shares(counts.candidates_token_count, made, "AUDIO", "IMAGE", "VIDEO")
     return Usage(
         input=fresh,
         cache_read=cached,
@@ -154,6 +154,7 @@ def _count(counts: _Usage, searches: int) -> Usage | None:
         cache_read_audio=min(kept.get("AUDIO", 0), cached),
         output_audio=output_audio,
         output_image=output_image,
+        output_video=output_video,
         web_searches=searches,
     )
 
