@@ -7,6 +7,7 @@ import pytest
 
 from modelgate.cli.deadlines import read_deadline
 from modelgate.clock import DAY, HOUR, rfc3339
+from modelgate.jobs import deadline
 from modelgate.sandbox import answer_to
 from tests.support.client import answer, chat, chats, total
 
@@ -35,6 +36,20 @@ async def test_a_batch_that_ends_in_time_costs_the_batch_price(world, acme):
     job = await acme.submit(sized(3), finish_by=rfc3339(world.clock() + 6 * HOUR))
     ended = await world.finish(job)
     assert (ended["via"], await job.cost(), await job.cost("saved")) == ({"batch": 3, "live": 0}, *[3 * BATCH_COST] * 2)
+
+
+async def test_a_tier_that_costs_more_than_the_hold_is_refused_by_name(world, acme):
+    options = {"model": "gpt-4o-mini", "finish_by": rfc3339(world.clock() + 10 * MINUTE)}
+    refused = await acme.try_submit(chats(1, service_tier="priority"), **options)
+    assert (refused.status, refused.json["field"]) == (400, "items[*].request.service_tier")
+    assert (await acme.try_submit(chats(1, service_tier="flex"), **options)).status == 200
+
+
+async def test_reused_items_do_not_hurry_a_job(world, acme, monkeypatch):
+    monkeypatch.setattr(deadline, "ITEMS_PER_SECOND", 1 / HOUR)
+    await world.finish(await acme.submit(sized(9)))
+    job = await acme.submit(sized(10), reuse=True, finish_by=rfc3339(world.clock() + 6 * HOUR))
+    assert (await world.finish(job))["via"] == {"batch": 1, "live": 0}
 
 
 @pytest.mark.parametrize("lead", [HOUR, 2, 1])

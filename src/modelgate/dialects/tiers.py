@@ -1,5 +1,7 @@
 """Service tiers, under one set of names."""
 
+# Where a request asks for its tier, in the dialects that do not call it `service_tier`.
+TIER_FIELDS = {"messages": "speed", "generate_content": "serviceTier"}
 _STANDARD = frozenset({"", "auto", "default", "standard", "standard_only", "batch", "unspecified"})
 
 

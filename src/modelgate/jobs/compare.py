@@ -135,7 +135,7 @@ class Comparison:
         for target in targets:
             if in_batch and not (target.profile.batch and takes_batches(self._gate, target)):
                 continue
-            candidate = Candidate.of(self._gate, target) if in_batch else None
+            candidate = Candidate.of(self._gate, target, has_deadline=False) if in_batch else None
             # The framing of a line differs by a few bytes with the model's name, which only a submit counts.
             account = target.route.provider if in_batch else None
             alike = (target.profile, target.wire, target.route.max_output_tokens, account)

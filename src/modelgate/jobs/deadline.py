@@ -39,11 +39,11 @@ def require_reachable(finish_by: float | None, expires_at: float | None, now: fl
         raise Invalid("finish_by_after_expiry", "finish_by cannot be later than expires_at.", "finish_by")
 
 
-def live_from(gate: Gateway, job: Record) -> float | None:
+def live_from(gate: Gateway, job: Record, unanswered: int) -> float | None:
     """The lead time before the deadline; sooner for a job too large to run live in that time."""
     if job.finish_by is None:
         return None
-    needed = job.submitted / ITEMS_PER_SECOND
+    needed = unanswered / ITEMS_PER_SECOND
     lead = max(
         gate.config.jobs.finish_by_lead_seconds, needed / (1 - LEAST_WAIT_SHARE) if needed > SPARE_SECONDS else 0
     )

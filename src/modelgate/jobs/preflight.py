@@ -8,7 +8,9 @@ from typing import Any
 import msgspec
 
 from modelgate.accounts.access import Policy
+from modelgate.billing.prices import Price
 from modelgate.dialects import check_fit, inspect_request, render_request
+from modelgate.dialects.tiers import TIER_FIELDS
 from modelgate.dialects.types import BadRequest, Body, Demand, Endpoint
 from modelgate.errors import Forbidden, Invalid, Problem, Refusal, TooLarge
 from modelgate.gateway import Gateway
@@ -54,20 +56,24 @@ class Candidate:
     target: Target
     max_request_bytes: int
     max_inputs: float
+    may_go_live: bool
 
     @staticmethod
-    def of(gate: Gateway, target: Target) -> "Candidate":
+    def of(gate: Gateway, target: Target, has_deadline: bool) -> "Candidate":
         if target.profile.live_only:
-            return Candidate(target, gate.config.jobs.max_line_bytes, float("inf"))
+            return Candidate(target, gate.config.jobs.max_line_bytes, float("inf"), True)
         limits = gate.limits(target.route.provider)
         framing = gate.adapter(target.route.provider).framing(target.wire, target.route.model)
         overhead = len(framing.head + framing.line(LONGEST_ITEM_ID, b"{}") + framing.tail)
-        return Candidate(target, limits.max_batch_bytes - overhead, limits.max_batch_inputs or float("inf"))
+        max_inputs = limits.max_batch_inputs or float("inf")
+        return Candidate(target, limits.max_batch_bytes - overhead, max_inputs, has_deadline)
 
     def check(self, endpoint: Endpoint, body: Body, demand: Demand, size: int) -> bool:
         """Raise BadRequest unless a batch can hold the request. Returns whether it is sent unchanged."""
         target = self.target
         check_fit(demand, target.profile, batch=True)
+        if demand.tier and self.may_go_live:
+            _require_held_tier(target.route.price, demand.tier, TIER_FIELDS.get(endpoint, "service_tier"))
         sent = render_request(endpoint, target.wire, body, target.profile, target.route.max_output_tokens, batch=True)
         if (size if sent is body else len(_encode(sent))) > self.max_request_bytes:
             message = f"A request in a batch of this model may have {self.max_request_bytes:,} bytes at most."
@@ -76,6 +82,14 @@ class Candidate:
             message = f"A batch of this model takes at most {self.max_inputs:,} inputs."
             raise BadRequest("request_too_large", "input", message)
         return sent is body
+
+
+def _require_held_tier(price: Price, tier: str, field: str) -> None:
+    """A live call is billed at its tier, and a job holds the standard price."""
+    rates = price.tiers.get(tier, price.live)
+    if rates.input > price.live.input or rates.output > price.live.output:
+        message = f"The {tier} tier costs more than a job holds for live calls. Remove it or use the live endpoint."
+        raise BadRequest("batch_capability_not_supported", field, message)
 
 
 def takes_batches(gate: Gateway, target: Target) -> bool:
@@ -88,6 +102,7 @@ class Preflight:
         self._gate = gate
         self._endpoint = job.endpoint
         self._model = job.model
+        self._has_deadline = job.finish_by is not None
         self._offset = job.last_position
         self._router = Router(gate.catalog, policy, job.endpoint, gate.clock())
         self._candidates: dict[str, list[Candidate]] = {}
@@ -163,7 +178,7 @@ class Preflight:
             raise BadRequest(
                 "batch_capability_not_supported", "model", f"The model {model} has no batch API for {self._endpoint}."
             )
-        self._candidates[model] = [Candidate.of(self._gate, target) for target in targets]
+        self._candidates[model] = [Candidate.of(self._gate, target, self._has_deadline) for target in targets]
         return self._candidates[model]
 
 

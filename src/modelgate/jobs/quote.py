@@ -1,9 +1,10 @@
 """Prices a draft under today's rules. Holds nothing and sends nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from modelgate.accounts.access import Owner, Policy
 from modelgate.billing.terms import Terms
@@ -18,6 +19,14 @@ from modelgate.jobs.tables import items
 from modelgate.money import Money
 from modelgate.routing import Router
 from modelgate.store.sql import Record
+
+_ALIKE = items.c["model", "route", "input_tokens", "capped_tokens", "uncapped_answers"]
+_GROUPS = (
+    select(func.count(), func.min(items.c.position), func.max(items.c.position), *_ALIKE)
+    .where(items.c.job == bindparam("job"), items.c.position <= bindparam("last"))
+    .group_by(*_ALIKE)
+    .execution_options(yield_per=2000)
+)
 
 
 @dataclass
@@ -50,8 +59,12 @@ class RouteQuote:
 class Quote:
     owner: Owner
     terms: Terms
-    live_from: float | None
+    live_from_for: Callable[[int], float | None]  # so many items to run
     routes: dict[str, RouteQuote] = field(default_factory=dict)
+
+    @property
+    def live_from(self) -> float | None:
+        return self.live_from_for(sum(part.items - part.reused for part in self.routes.values()))
 
     @property
     def reused(self) -> int:
@@ -77,15 +90,10 @@ def quote_job(conn: Connection, gate: Gateway, job: Record, owner: Owner) -> Quo
     now = gate.clock()
     policy = Policy.load(conn, owner)
     router = Router(gate.catalog, policy, job.endpoint, now)
-    quote = Quote(owner, Terms.under(policy, gate.config.jobs.hold_margin_percent, now), live_from(gate, job))
+    terms = Terms.under(policy, gate.config.jobs.hold_margin_percent, now)
+    quote = Quote(owner, terms, partial(live_from, gate, job))
     has_deadline = job.finish_by is not None
-    alike = (items.c.model, items.c.route, items.c.input_tokens, items.c.capped_tokens, items.c.uncapped_answers)
-    groups = (
-        select(func.count(), func.min(items.c.position), func.max(items.c.position), *alike)
-        .where(items.c.job == job.no, items.c.position <= job.last_position)
-        .group_by(*alike)
-    )
-    for count, first, last, model, name, *size in conn.execute(groups.execution_options(yield_per=2000)):
+    for count, first, last, model, name, *size in conn.execute(_GROUPS, {"job": job.no, "last": job.last_position}):
         try:
             router.require_allowed(model)
             if name not in quote.routes:
