@@ -14,7 +14,7 @@ import traceback
 from contextlib import nullcontext
 from pathlib import Path
 
-from benchmarks import batch, capacity, filled, live, small_jobs, start
+from benchmarks import batch, batch_live, capacity, filled, live, small_jobs, start
 from benchmarks.support.peers import VERSIONS
 from benchmarks.support.processes import OTHER_CORES
 from benchmarks.support.report import HEADING, Figure, describe_machine
@@ -22,7 +22,7 @@ from benchmarks.support.run import Run, Sizes
 from benchmarks.support.stores import SqliteStore, new_store
 
 # A row takes the run and yields its figures.
-ROWS = batch.ROWS | live.ROWS | start.ROWS | filled.ROWS | capacity.ROWS | small_jobs.ROWS
+ROWS = batch.ROWS | live.ROWS | batch_live.ROWS | start.ROWS | filled.ROWS | capacity.ROWS | small_jobs.ROWS
 PEERS_FOLDER = Path.home() / ".cache/modelgate-peers"
 
 

@@ -18,7 +18,15 @@ from benchmarks.support.bills import EMBEDDING_MODEL, check_audit, check_bill, f
 from benchmarks.support.bystander import Bystander
 from benchmarks.support.clients import through_anthropic, through_gemini, through_openai
 from benchmarks.support.peers import LiteLLM, measure_peer
-from benchmarks.support.processes import MODELS, call, provider_variables, sandbox_server, wait_for
+from benchmarks.support.processes import (
+    MODELS,
+    call,
+    own_model_settings,
+    provider_variables,
+    sandbox_server,
+    upstream_server,
+    wait_for,
+)
 from benchmarks.support.report import Figure
 from benchmarks.support.stores import scratch_folder
 
@@ -83,6 +91,7 @@ class Case:
     shape: Callable = manifests.chat_line
     items: int = 50_000
     length: int = 1  # in lines of the run's size
+    has_random_ids: bool = False
     has_bystander: bool = False
 
 
@@ -100,7 +109,7 @@ VARIANTS = {
     "embeddings": Case("of 1,536-number embeddings", model=EMBEDDING_MODEL, shape=manifests.embedding_line),
 }
 MILLION = replace(NATIVE, items=1_000_000, has_bystander=True)
-TWO_GB = replace(MILLION, length=2)
+TWO_GB = replace(MILLION, words="with UUIDs for ids", length=2, has_random_ids=True)
 
 
 class Batch:
@@ -110,19 +119,18 @@ class Batch:
         self.case, self.items = case, items or sizes.count(case.items)
         self.manifest, self.results = folder / "manifest.jsonl", folder / "results.jsonl"
         line_bytes = sizes.line_bytes * case.length
-        manifests.write_manifest(
-            self.manifest, self.items, case.model, line_bytes, sizes.random_ids, sizes.seed, case.shape
-        )
+        random_ids = sizes.random_ids or case.has_random_ids
+        manifests.write_manifest(self.manifest, self.items, case.model, line_bytes, random_ids, sizes.seed, case.shape)
 
     def measure(self, server, key, bystander=None, until_priced=lambda: None):
         started, before = time.perf_counter(), server.cpu_seconds()
-        with bystander.reading() if bystander else nullcontext():
+        with bystander.calling() if bystander else nullcontext():
             phases = self.case.client(server, key, self.manifest, self.results, self.case.model)
             until_priced()
         seconds = time.perf_counter() - started
         server.wait_until_idle()
         felt = bystander.figures() if bystander else {}
-        cpu = server.cpu_seconds() - before - felt.get("reads_cpu_seconds", 0)
+        cpu = server.cpu_seconds() - before - felt.get("bystander_cpu_seconds", 0)
         manifest_bytes, result_bytes = self.manifest.stat().st_size, self.results.stat().st_size
         return {
             "items": self.items,
@@ -146,8 +154,9 @@ def measure_ours(run, case, place):
     with (
         scratch_folder() as folder,
         sandbox_server(folder) as sandbox,
+        upstream_server(folder) as upstream,
         run.open_store(place) as store,
-        store.gateway(provider_variables(sandbox)) as gateway,
+        store.gateway(provider_variables(sandbox), own_model_settings(upstream)) as gateway,
     ):
         Batch(folder, run.sizes, case, WARM_UP_ITEMS).measure(gateway, fresh_tenant(gateway))
         batch, key = Batch(folder, run.sizes, case), fresh_tenant(gateway)
@@ -203,7 +212,8 @@ def beside_plain(case, run):
 
 def _memory_and_wait(case, ours):
     yield Figure(f"{_title(case, ours)}: peak memory", ours["peak_mib"], "MiB", at_most=200, details=ours)
-    yield Figure("The same: another caller's p99", ours["p99_ms"], "ms", at_most=50)
+    yield Figure("The same: p99 of another caller's status reads", ours["read_p99_ms"], "ms", at_most=50)
+    yield Figure("The same: p99 of another caller's live calls", ours["live_p99_ms"], "ms", at_most=50)
 
 
 def with_bystander(run):
@@ -214,7 +224,7 @@ def with_bystander(run):
 def large_job(case, run):
     ours = measure_ours(run, case, "large")
     yield from _memory_and_wait(case, ours)
-    small = measure_ours(run, replace(NATIVE, length=case.length), run.empty)
+    small = measure_ours(run, replace(NATIVE, length=case.length, has_random_ids=case.has_random_ids), run.empty)
     beside = f"{small['items']:,} such items"
     yield Figure("The same: CPU an item", ours["cpu_us"], "µs", beside, small["cpu_us"], at_most=1.3)
 

@@ -1,66 +1,35 @@
-"""A job that runs through live calls, from upload to download, beside live chat on the same gateway and upstream.
+"""A job that runs through live calls, from upload to download, beside live chat on the same upstream."""
 
-python -m benchmarks.batch_live [--items 20000 200000] [--postgres]
-"""
-
-import argparse
-import os
-import tempfile
 import time
-from pathlib import Path
 
 from benchmarks import batch, live
-from benchmarks.support import processes
+from benchmarks.support.bills import fresh_tenant
 from benchmarks.support.manifests import write_manifest
+from benchmarks.support.processes import OWN_MODEL, own_model_settings, upstream_server
+from benchmarks.support.report import Figure
+from benchmarks.support.stores import scratch_folder
 
-MODEL = processes.MODELS["openai"]
+ITEMS = 50_000
 LINE_BYTES = 320  # a prompt as long as that of the live calls
-SETTINGS = """
-[providers.own]
-kind = "openai-compatible"
-base_url = "{url}/v1"
-
-[models."{model}"]
-provider = "own"
-model = "mine"
-price = {{ input = "1", output = "4" }}
-"""
 
 
-def measure(folder, options):
-    manifest, results = folder / "manifest.jsonl", folder / "results.jsonl"
+def through_live_calls(run, place=None):
+    place, items = place or run.empty, run.sizes.count(ITEMS)
     with (
-        processes.upstream_server(folder) as upstream,
-        processes.database_variables(folder, options.postgres) as database,
-        processes.gateway_server(folder, database, SETTINGS.format(url=upstream.url, model=MODEL)) as gateway,
+        scratch_folder() as folder,
+        upstream_server(folder) as upstream,
+        run.open_store(place) as store,
+        store.gateway({}, own_model_settings(upstream)) as gateway,
     ):
-        key = processes.new_tenant(gateway)
-        headers = {"Authorization": f"Bearer {key}"}
-        live.measure(gateway, headers, live.CHAT, live.WARM_UP_SECONDS)
-        calls = live.measure(gateway, headers, live.CHAT, options.seconds)
-        print(f"live chat      {calls['rate']:7.0f}/s {calls['cpu_us']:5.0f} µs CPU each")
-        for items in options.items:
-            write_manifest(manifest, items, MODEL, LINE_BYTES)
-            started = time.perf_counter()
-            job, phases = batch.run_job(gateway, key, manifest, results)
-            rate, cpu = items / (time.perf_counter() - started), sum(phases.values()) / items * 1e6
-            print(
-                f"{items:>8,} items {rate:7.0f}/s {cpu:5.0f} µs CPU each ({phases['download'] / items * 1e6:.0f} to "
-                f"download)  {rate / calls['rate']:.2f} x the live rate  peak {gateway.peak_mib():.0f} MiB"
-            )
-            batch.check(gateway, job, results, items)
+        manifest, results = folder / "manifest.jsonl", folder / "results.jsonl"
+        write_manifest(manifest, items, OWN_MODEL, LINE_BYTES, run.sizes.random_ids, run.sizes.seed)
+        key, started = fresh_tenant(gateway), time.perf_counter()
+        job, phases = batch.run_job(gateway, key, manifest, results)
+        rate = items / (time.perf_counter() - started)
+        details = {"cpu_us": sum(phases.values()) / items * 1e6, "peak_mib": gateway.peak_mib()}
+        batch.check(gateway, job, results, items)
+    work, calls = f"A job of {items:,} items through live calls", live.measure_ours(run, live.CHAT, place)
+    yield Figure(work, rate, "items/s", "our live rate", calls["rate"], at_least=1 / 2, details=details)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--items", type=int, nargs="+", default=[20_000, 200_000])
-    parser.add_argument("--seconds", type=float, default=5, help="of live chat")
-    parser.add_argument("--postgres", action="store_true")
-    options = parser.parse_args()
-    os.sched_setaffinity(0, processes.OTHER_CORES)
-    with tempfile.TemporaryDirectory(prefix="modelgate-benchmark-") as folder:
-        measure(Path(folder), options)
-
-
-if __name__ == "__main__":
-    main()
+ROWS = {"batch-live": through_live_calls}

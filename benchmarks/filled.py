@@ -2,7 +2,7 @@
 
 from functools import cache, partial
 
-from benchmarks import batch, live
+from benchmarks import batch, batch_live, live
 from benchmarks.support.bills import usage_of
 from benchmarks.support.processes import ADMIN_TOKEN
 
@@ -31,5 +31,6 @@ def on_filled(row, run):
         yield figure
 
 
-_AGAIN = {"batch": batch.ROWS["batch"]} | {name: row for name, row in live.ROWS.items() if name != "chat-postgres"}
+_LIVE = {name: row for name, row in (live.ROWS | batch_live.ROWS).items() if name != "chat-postgres"}
+_AGAIN = {"batch": batch.ROWS["batch"]} | _LIVE
 ROWS = {f"filled-{name}": partial(on_filled, row) for name, row in _AGAIN.items()}

@@ -17,6 +17,7 @@ from tests.support.postgres import free_port, running_postgres
 ADMIN_TOKEN = "the-admin-token"
 MODELS = {"openai": "gpt-4o-mini", "anthropic": "claude-haiku-4-5", "gemini": "gemini-2.5-flash"}
 QUICK_POLLS = "[jobs]\npoll_min_seconds = 0.2\npoll_max_seconds = 0.5\n"
+OWN_MODEL = "own"
 START_SECONDS = 120
 CREDIT = "1000000"
 
@@ -116,6 +117,20 @@ def upstream_server(folder):
 
 def upstream_variables(upstream):
     return {"OPENAI_API_KEY": "unused", "OPENAI_BASE_URL": f"{upstream.url}/v1"}
+
+
+def own_model_settings(upstream):
+    """With these, a gateway offers the upstream as a model that has no batch API."""
+    return f"""{QUICK_POLLS}
+[providers.own]
+kind = "openai-compatible"
+base_url = "{upstream.url}/v1"
+
+[models.{OWN_MODEL}]
+provider = "own"
+model = "mine"
+price = {{ input = "1", output = "4" }}
+"""
 
 
 def provider_variables(sandbox):
