@@ -72,7 +72,7 @@ def gemini_line(custom_id, _, prompt):
 def write_manifest(path, items, model, line_bytes=1000, random_ids=False, seed=0, shape=chat_line):
     """Plain chat lines have `line_bytes` on average. Lines of another shape have the same prompts."""
     rng = random.Random(seed)
-    text = " ".join(rng.choices(TEXT.split(" "), k=max(50_000, line_bytes)))
+    text = " ".join(rng.choices(TEXT.split(" "), k=max(50_000, line_bytes // 3)))
     with path.open("w") as file:
         for number in range(items):
             length = max(int((line_bytes - 240) * rng.uniform(0.6, 1.4)), 10)

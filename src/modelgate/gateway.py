@@ -29,6 +29,7 @@ T = TypeVar("T")
 
 # Rendering and settling each keep some megabytes in hand. Bounding how many run at once bounds memory.
 BULK_STEPS = 2
+SMALL_STEP_ITEMS = 1000
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ class Gateway:
     scratch: Path
     metrics: Metrics
     tracer: Tracer | None
-    bulk_steps: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(BULK_STEPS))
+    large_steps: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(BULK_STEPS))
+    small_steps: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(BULK_STEPS))
 
     def adapter(self, provider: str) -> BatchAdapter:
         if provider not in self.adapters:
@@ -65,6 +67,10 @@ class Gateway:
             max_batch_bytes=settings.max_batch_bytes or usual.max_batch_bytes,
             window_seconds=max(usual.window_seconds, window_seconds(settings.completion_window)),
         )
+
+    def bulk_turn(self, items: int) -> asyncio.Semaphore:
+        """Small batches have a line of their own, or each would wait for all the batches of a large job."""
+        return self.small_steps if items <= SMALL_STEP_ITEMS else self.large_steps
 
     async def off_loop(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run bulk work on a thread, so that other callers are served meanwhile."""

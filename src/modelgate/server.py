@@ -35,9 +35,10 @@ from modelgate.telemetry import tracing_steps
 
 Role = Literal["all", "api", "worker"]
 
-# Most steps wait on a provider. Those that use memory are bounded apart, by `Gateway.bulk_steps`.
+# Most steps wait on a provider. Those that use memory are bounded apart, by `Gateway.bulk_turn`.
 WORKER_SLOTS = 32
-M_ARENA_MAX = -8
+# For glibc's `mallopt`.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
 
 
 def make_worker(gate: Gateway) -> Worker:
@@ -110,9 +111,13 @@ def tune_interpreter() -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    # glibc gives each thread a heap of its own, and each keeps the megabytes that bulk steps pass through it.
     if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
+        mallopt = ctypes.CDLL(None).mallopt
+        # Else each thread has a heap of its own, and each keeps the megabytes that bulk steps pass through it.
+        mallopt(M_ARENA_MAX, 1)
+        # A page's buffers are used again, and not cleared by the kernel each time. A large body's go back at once.
+        mallopt(M_MMAP_THRESHOLD, 3 << 20)
+        mallopt(M_TRIM_THRESHOLD, 12 << 20)
 
 
 class _Server(uvicorn.Server):

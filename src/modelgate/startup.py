@@ -2,6 +2,8 @@
 
 import asyncio
 import importlib.util
+import os
+import sys
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -34,6 +36,7 @@ from modelgate.telemetry import open_tracer
 
 DATABASE_PATIENCE_SECONDS = 15
 MIN_STALL_SECONDS = 5
+BULK_NICENESS = 5
 
 
 @asynccontextmanager
@@ -88,11 +91,17 @@ async def open_gateway(
                 name: LiveClient(p, sessions[name], config.live.timeout_seconds) for name, p in config.providers.items()
             },
             throttles=Throttles(config.providers, clock),
-            threads=stack.enter_context(ThreadPoolExecutor(BULK_STEPS + 1, "bulk")),
+            threads=stack.enter_context(ThreadPoolExecutor(BULK_STEPS + 1, "bulk", _give_way)),
             scratch=data / "scratch",
             metrics=metrics,
             tracer=tracer,
         )
+
+
+def _give_way() -> None:
+    """On a shared core, this thread then does not draw out the transaction that other callers wait for."""
+    if sys.platform == "linux":  # elsewhere it would apply to the whole process
+        os.nice(BULK_NICENESS)
 
 
 def _provider_session(provider: str, metrics: Metrics) -> aiohttp.ClientSession:

@@ -5,7 +5,7 @@ The boundaries are put around the gateway's database, blob store and adapters, f
 
 import asyncio
 from collections import defaultdict
-from contextlib import aclosing, asynccontextmanager, contextmanager
+from contextlib import aclosing, asynccontextmanager, contextmanager, nullcontext
 from contextvars import ContextVar
 from inspect import isasyncgen, iscoroutine
 
@@ -16,6 +16,8 @@ CRASH, FREEZE, OUTAGE = MISHAPS = ("crash", "freeze", "outage")
 
 _current = ContextVar("process", default=None)
 _throttles = []
+# In place of a semaphore. Each real process has its own, so a frozen one blocks nobody.
+NO_WAIT = nullcontext()
 
 
 class Crash(BaseException):
@@ -122,6 +124,8 @@ class Wrapper:
 
 
 class WatchedDatabase(Wrapper):
+    page_turns = NO_WAIT
+
     async def write(self, change, /, *args, **kwargs):
         name = _name_of(change)
         if name == "renew":

@@ -1,6 +1,5 @@
 """One gateway that serves run after run. Starting one costs more than a run, so it is emptied instead."""
 
-import asyncio
 import json
 import secrets
 import shutil
@@ -27,7 +26,7 @@ from modelgate.server import make_worker
 from modelgate.settings import Config
 from modelgate.store.receipts import start_sweeping
 from modelgate.store.schema import metadata
-from tests.simulation.processes import WatchedAdapter, WatchedBlobs, WatchedDatabase, calls_end_first
+from tests.simulation.processes import NO_WAIT, WatchedAdapter, WatchedBlobs, WatchedDatabase, calls_end_first
 from tests.support.client import Client, Reply
 from tests.support.world import ADMIN_TOKEN, FakeClock, merged, open_world, settings_for
 
@@ -113,7 +112,8 @@ class Stage:
                 },
                 live={name: LiveClient(provider, session, 600) for name, provider in config.providers.items()},
                 throttles=throttles,
-                bulk_steps=asyncio.Semaphore(1000),  # each process has its own, and a frozen one blocks nobody
+                large_steps=NO_WAIT,
+                small_steps=NO_WAIT,
             )
             self.worker = self.app.state.worker = make_worker(self.gate)
             yield

@@ -13,7 +13,7 @@ from modelgate.store.prepared import Prepared
 from modelgate.store.sql import Record
 from modelgate.store.tasks import schedule
 
-PAGE_ITEMS = 2000
+PAGE_ITEMS = 1000
 
 OUTCOME_OF_ITEM = and_(
     outcomes.c.job == items.c.job, outcomes.c.position == items.c.position, outcomes.c.attempt == items.c.attempt

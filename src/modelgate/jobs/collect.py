@@ -31,7 +31,10 @@ Results = Callable[[int, int], Result | None]
 
 async def collect(step: BatchStep, progress: Progress) -> float:
     gate = step.gate
-    async with download(gate, step.batch, step.job.endpoint, step.target, progress) as file, gate.bulk_steps:
+    async with (
+        download(gate, step.batch, step.job.endpoint, step.target, progress) as file,
+        gate.bulk_turn(step.batch.size),
+    ):
         await gate.off_loop(file.index)
         if not step.batch.proved and not len(file):
             return await disown(step)
@@ -51,7 +54,7 @@ async def collect(step: BatchStep, progress: Progress) -> float:
 async def end_without_results(step: BatchStep) -> float:
     verdict = msgspec.convert(step.batch.verdict, Failure)
     verdict = failures.OWN.get(verdict.code, verdict)
-    async with step.gate.bulk_steps:
+    async with step.gate.bulk_turn(step.batch.size):
         await _settle_pages(step, lambda *_: None, verdict)
     await step.lease.write(close_batch, step, failures.is_fault(verdict))
     return AT_ONCE
@@ -70,13 +73,13 @@ async def _settle_pages(step: BatchStep, results: Results, rest: Failure) -> Non
 
 async def commit_page(step: BatchStep, page: "Page") -> None:
     if not page.size or not (step.job.storage == "full" or step.batch.live):
-        await step.lease.write(settle, step, None, page.outcomes)
+        await step.lease.write_page(settle, step, None, page.outcomes)
         return
     blob = f"{step.lease.fence}/{page.outcomes[-1].position}"
     path = f"{output_folder(step.job)}/{blob}"
     await step.gate.blobs.put(path, b"".join(page.content))
     async with if_lease_lost(step.gate.blobs.delete, path):
-        await step.lease.write(settle, step, blob, page.outcomes)
+        await step.lease.write_page(settle, step, blob, page.outcomes)
 
 
 class Page:

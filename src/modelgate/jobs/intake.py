@@ -68,7 +68,7 @@ async def _store(
                 await gate.blobs.put(path, checked.requests)
             async with if_lease_lost(gate.blobs.delete, path):
                 shared = {"job": job.no, "attempt": 1, "blob": blob}
-                await lease.write(insert_many, items, shared, ITEM_COLUMNS, checked.rows)
+                await lease.write_page(insert_many, items, shared, ITEM_COLUMNS, checked.rows)
         if len(problems) >= MAX_PROBLEMS:
             break
     if problems := problems + await repeated_ids(gate, lease, job):

@@ -16,8 +16,8 @@ JobEndpoint = Literal[
 ]
 JOB_ENDPOINTS: tuple[JobEndpoint, ...] = get_args(JobEndpoint)
 
-CHUNK_BYTES = 2_000_000
-CHUNK_LINES = 4000
+CHUNK_BYTES = 1_000_000
+CHUNK_LINES = 2000
 MAX_CUSTOM_ID_CHARACTERS = 512
 
 ID_FIELDS = ("custom_id", "key", "customId")

@@ -16,7 +16,7 @@ from modelgate.store.sql import Record
 
 Sized = TypeVar("Sized", bound=Sequence[Any])
 
-PAGE_BYTES = 2_000_000
+PAGE_BYTES = 1_000_000
 # Sent even when the money left would not cover their worst case: only their answers can show what the rest will cost.
 SMALL_BATCH = 20
 COLUMNS = (

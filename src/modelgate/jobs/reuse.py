@@ -86,7 +86,7 @@ async def _copy_page(gate: Gateway, lease: Lease, job: Record, part: RouteQuote,
     await gate.blobs.put(path, b"".join([answers[match.position] for match in page]))
     async with if_lease_lost(gate.blobs.delete, path):
         columns = ("position", "start", "length", "response_hash")
-        await lease.write(insert_many, reused_answers, {"job": job.no, "blob": blob}, columns, rows)
+        await lease.write_page(insert_many, reused_answers, {"job": job.no, "blob": blob}, columns, rows)
     for size, count in Counter(match.size for match in page).items():
         part.leave_out(count, size)
 

@@ -45,7 +45,7 @@ async def _upload(step: BatchStep, allowance: Allowance, file: BinaryIO) -> floa
     lease_seconds = step.gate.queue.lease_seconds
     try:
         manifest = Manifest(step, f"mg{secrets.token_hex(8)}", allowance, file)
-        async with step.gate.bulk_steps:
+        async with step.gate.bulk_turn(step.batch.size):
             await manifest.write()
         step.batch, due_at = await step.lease.write(_record_intent, step, manifest)
         if step.batch.state != BatchState.UPLOADING:

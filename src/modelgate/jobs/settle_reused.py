@@ -17,12 +17,12 @@ async def settle_reused(step: BatchStep) -> float:
     # Pages are settled in order, so this is where a worker that died had come to.
     last_settled = select(func.max(outcomes.c.position)).where(outcomes_of(step.batch))
     after = await step.gate.db.read(lambda conn: conn.scalar(last_settled)) or 0
-    async with step.gate.bulk_steps:
+    async with step.gate.bulk_turn(step.batch.size):
         while rows := await step.gate.db.read(_next_answers, step.batch, after):
             after = rows[-1].position
             for blob, answers in groupby(rows, lambda row: row[0]):
                 page = [Outcome(position, "completed", 0, *answer) for _, position, *answer in answers]
-                await step.lease.write(settle, step, blob, page)
+                await step.lease.write_page(settle, step, blob, page)
     await step.lease.write(close_batch, step, False)
     return AT_ONCE
 

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, bindparam, func, select, update
 
 from modelgate.errors import Problem
 from modelgate.gateway import Gateway
+from modelgate.jobs.batches import PAGE_ITEMS
 from modelgate.jobs.preflight import MAX_PROBLEMS
 from modelgate.jobs.records import change_job
 from modelgate.jobs.tables import items
@@ -15,7 +16,6 @@ from modelgate.store.prepared import Prepared
 from modelgate.store.sql import Record
 from modelgate.store.tasks import Lease
 
-INDEXED_AT_ONCE = 4000
 ADVICE = "Each must be unique in its job."
 
 _earlier = items.alias("earlier").c
@@ -39,8 +39,8 @@ _REPEATED = Prepared(
 
 async def repeated_ids(gate: Gateway, lease: Lease, job: Record) -> list[Problem]:
     """`job` is as it was before the append, whose rows are stored."""
-    for after in range(job.indexed_position, job.last_position, INDEXED_AT_ONCE):
-        await lease.write(_index, job, after, min(after + INDEXED_AT_ONCE, job.last_position))
+    for after in range(job.indexed_position, job.last_position, PAGE_ITEMS):
+        await lease.write_page(_index, job, after, min(after + PAGE_ITEMS, job.last_position))
     return await gate.db.read(_find_repeats, job)
 
 

@@ -19,7 +19,7 @@ T = TypeVar("T")
 CONNECT_SECONDS = 30
 # The longest silence, not the longest call: a large transfer takes as long as it takes.
 SILENCE_SECONDS = 300
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 18
 MAX_ERROR_BYTES = 1 << 16
 MAX_REDIRECTS = 3
 NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError)

@@ -39,6 +39,8 @@ class Database:
             _on_connect(writing, f"SET idle_in_transaction_session_timeout = {int(stall_seconds * 1000)}; COMMIT")
             self._writers = _Connections(writing, POSTGRES_WRITERS)
             self._readers = _Connections(_postgres_engine(url, "REPEATABLE READ"), READERS)
+        # Pages take turns at the writers, so that a short transaction never has a line of them before it.
+        self.page_turns = asyncio.Semaphore(max(self._writers.count // 2, 1))
         self._listeners: defaultdict[str, list[asyncio.Event]] = defaultdict(list)
 
     async def read(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -78,6 +80,7 @@ class _Connections:
     """Threads, and a connection kept open for each. A pool's checkout and ping cost as much as a short transaction."""
 
     def __init__(self, engine: Engine, count: int, begin: str | None = None) -> None:
+        self.count = count
         self.threads = ThreadPoolExecutor(count, "db")
         self._engine = engine
         self._begin = begin

@@ -131,6 +131,13 @@ class Lease:
                 raise
             raise LeaseLost from error
 
+    async def write_page(
+        self, change: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """`write`, for a change of up to a page of rows."""
+        async with self.queue.db.page_turns:
+            return await self.write(change, *args, **kwargs)
+
     def release(self, conn: Connection, due_at: float | None, failed: bool = False) -> None:
         """Give the task back, to run again at `due_at`; with None it is done."""
         row = _LOCK_OURS.first(conn, **self._ours)
