@@ -1,6 +1,6 @@
 """Provider batches as rows. A batch names its items by a range, so sending one changes no item row."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Integer, and_, bindparam, exis
 from modelgate.jobs.pricing import route_of
 from modelgate.jobs.states import BATCH_TASK, UNSETTLED, BatchState, Waiting, is_hurried
 from modelgate.jobs.tables import batches, items, outcomes, reused_answers
+from modelgate.store.database import Database
 from modelgate.store.prepared import Prepared
 from modelgate.store.sql import Record
 from modelgate.store.tasks import schedule
@@ -23,9 +24,8 @@ IS_OPEN = ~exists().where(OUTCOME_OF_ITEM)
 _ADD_BATCH = insert(batches).returning(batches.c.no)
 _BATCH = Prepared(select(batches).where(batches.c.no == bindparam("number")))
 _CHANGE_BATCH = Prepared(update(batches).where(batches.c.no == bindparam("number")).returning(batches))
-_OPEN_AT_PROVIDER = Prepared(
-    select(func.count()).where(batches.c.state == BatchState.OPEN, batches.c.provider == bindparam("provider"))
-)
+_OPEN = select(batches.c.no).where(batches.c.state == BatchState.OPEN, batches.c.provider == bindparam("provider"))
+_COUNT_OPEN = Prepared(select(func.count()).select_from(_OPEN.limit(bindparam("most", type_=Integer)).subquery()))
 _IS_FIRST_CLEANING = and_(batches.c.state == BatchState.CLEANING, batches.c.cleanup_tries == 0)
 _BUSY_BATCH = Prepared(
     select(batches.c.no)
@@ -104,8 +104,8 @@ def wake_batches(conn: Connection, now: float, *conditions: ColumnElement[bool])
     return refs
 
 
-def count_open(conn: Connection, provider: str) -> int:
-    return int(_OPEN_AT_PROVIDER.one(conn, provider=provider)[0])
+def count_open(conn: Connection, provider: str, most: int) -> int:
+    return int(_COUNT_OPEN.one(conn, provider=provider, most=most)[0])
 
 
 def is_busy(conn: Connection, job: Record) -> bool:
@@ -129,6 +129,13 @@ def open_items(
     """The next page of the batch's items that have not ended, in manifest order."""
     page = _open_page(tuple(columns), batch.reused)
     return page(conn, **_range_of(batch, batch.attempt, after), most=min(most, PAGE_ITEMS))
+
+
+async def open_pages(db: Database, batch: Record, columns: Sequence[str]) -> AsyncIterator[Sequence[Record]]:
+    after = 0
+    while after < batch.last_position and (rows := await db.read(open_items, batch, columns, after)):
+        after = rows[-1].position
+        yield rows
 
 
 def span_of_open(conn: Connection, batch: Record, attempt: int) -> tuple[int, int, int]:

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, select
 from modelgate.alerts import raise_alert
 from modelgate.dialects.types import Reply
 from modelgate.jobs import failures
-from modelgate.jobs.batches import change_batch, members, open_items
+from modelgate.jobs.batches import change_batch, members, open_pages
 from modelgate.jobs.records import output_folder
 from modelgate.jobs.render import PAGE_BYTES
 from modelgate.jobs.result_file import Result, download
@@ -61,12 +61,10 @@ async def end_without_results(step: BatchStep) -> float:
 
 
 async def _settle_pages(step: BatchStep, results: Results, rest: Failure) -> None:
-    gate, after = step.gate, 0
-    while rows := await gate.db.read(open_items, step.batch, COLUMNS, after):
+    async for rows in open_pages(step.gate.db, step.batch, COLUMNS):
         while rows:
             page = Page(step, rest)
-            taken = await gate.off_loop(page.fill, rows, results)
-            rows, after = rows[taken:], rows[taken - 1].position
+            rows = rows[await step.gate.off_loop(page.fill, rows, results) :]
             if page.outcomes:
                 await commit_page(step, page)
 

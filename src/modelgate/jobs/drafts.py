@@ -27,6 +27,8 @@ from modelgate.store.tasks import Lease
 
 T = TypeVar("T")
 
+_ADD_JOB = insert(jobs).returning(jobs)
+
 
 async def create_job(
     gate: Gateway,
@@ -153,5 +155,5 @@ def _insert_job(
     if caller.customer_id and options.get("max_cost"):
         # A customer states it in its own price; the job keeps every amount in the tenant's.
         values["max_cost"] = options["max_cost"] // markup_factor(policy.customer_markup_percent)
-    new = insert(jobs).values(**values, id=job_id, status=Status.HIDDEN, created_at=now, touched_at=now)
-    return conn.execute(new.returning(jobs)).one(), policy
+    values |= {"id": job_id, "status": Status.HIDDEN, "created_at": now, "touched_at": now}
+    return conn.execute(_ADD_JOB, values).one(), policy

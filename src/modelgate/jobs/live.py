@@ -7,7 +7,7 @@ from time import monotonic
 from sqlalchemy import Connection, func, select
 
 from modelgate.alerts import raise_alert
-from modelgate.jobs.batches import change_batch, open_items, wake_batches
+from modelgate.jobs.batches import change_batch, open_pages, wake_batches
 from modelgate.jobs.holds import fund, open_book
 from modelgate.jobs.live_calls import COLUMNS, Calls, Clearance
 from modelgate.jobs.live_pages import Pages
@@ -106,10 +106,8 @@ class Run:
 
     async def _end_unsent(self, verdict: Failure) -> None:
         """They need not wait for the calls that are out."""
-        step, after = self._step, 0
         self._has_ended_unsent = True
-        while rows := await step.gate.db.read(open_items, step.batch, COLUMNS, after):
-            after = rows[-1].position
+        async for rows in open_pages(self._step.gate.db, self._step.batch, COLUMNS):
             await self._pages.commit([(row, verdict) for row in rows if row.position not in self._calls.unsettled])
 
 

@@ -8,7 +8,7 @@ import msgspec
 
 from modelgate.dialects import render_request
 from modelgate.dialects.types import BadRequest
-from modelgate.jobs.batches import open_items
+from modelgate.jobs.batches import open_pages
 from modelgate.jobs.records import input_folder
 from modelgate.jobs.step import BatchStep
 from modelgate.money import Money
@@ -58,18 +58,19 @@ class Manifest:
         self.is_paced = False  # it is small because of the money left
 
     async def write(self) -> None:
-        step, gate = self._step, self._step.gate
         self._file.write(self._framing.head)
-        while self.refused_position is None and (
-            rows := await gate.db.read(open_items, step.batch, COLUMNS, self.last_position)
-        ):
+        await self._take_items()
+        self._file.write(self._framing.tail)
+        self._file.flush()
+
+    async def _take_items(self) -> None:
+        step, gate = self._step, self._step.gate
+        async for rows in open_pages(gate.db, step.batch, COLUMNS):
             for page in pages_by_size(rows):
                 requests = await gate.blobs.read(input_folder(step.job), [row[-3:] for row in page])
                 await gate.off_loop(self._add, page, requests)
                 if self.refused_position is not None:
-                    break
-        self._file.write(self._framing.tail)
-        self._file.flush()
+                    return
 
     def _add(self, rows: Sequence[Record], requests: list[bytes]) -> None:
         frame, separator, exposure_of = self._framing.line, self._framing.separator, self._step.pricing.exposure

@@ -149,7 +149,7 @@ def close_batch(conn: Connection, step: BatchStep, is_fault: bool, answered: int
         change_job(conn, job, status=Status.FINALIZING, finalizing_at=job.finalizing_at or now)
     if is_fault:
         change_job(conn, job, has_fault=True)
-    if code := _account_fault(conn, batch):
+    if "provider_account" in job.error_counts and (code := _account_fault(conn, batch)):
         block_lane(conn, gate, batch, Waiting.PROVIDER_ACCOUNT, code)
     elif batch.native_id:
         note_ended(conn, batch, now)

@@ -1,5 +1,7 @@
 """Follows a batch at its provider: finds it after a doubtful create, polls it, and gives up on it in the end."""
 
+from math import ceil
+
 import msgspec
 from sqlalchemy import Connection
 
@@ -81,7 +83,8 @@ async def poll(step: BatchStep) -> float:
     except ProviderError as error:
         why = Waiting.PROVIDER_ACCOUNT if isinstance(error, AccountFault) else Waiting.PROVIDER_UNAVAILABLE
         return await _failed(step, error, asked_at, why, failures.LOST if has_ended(step.batch) else failures.STALLED)
-    return _poll_time(step, await step.gate.db.read(count_open, step.batch.provider))
+    enough = ceil(step.gate.config.jobs.poll_max_seconds * POLLS_A_SECOND)
+    return _poll_time(step, await step.gate.db.read(count_open, step.batch.provider, enough))
 
 
 def _record_progress(conn: Connection, step: BatchStep, progress: Progress) -> Record:

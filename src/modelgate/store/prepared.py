@@ -16,7 +16,7 @@ Parameters = Sequence[Any] | Mapping[str, Any]
 
 def run_sql(conn: Connection, sql: str, parameters: Parameters = ()) -> tuple[Any, list[Any]]:
     """The driver's description of the columns, and its rows. Its errors leave as SQLAlchemy's."""
-    driver: Any = conn.connection.driver_connection
+    driver: Any = conn.connection.dbapi_connection
     try:
         cursor = driver.execute(sql, parameters)
         columns = cursor.description

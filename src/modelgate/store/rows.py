@@ -110,7 +110,7 @@ def _parts(rows: Rows) -> Iterator[Rows]:
 
 
 def _copy(conn: Connection, sql: str, constants: tuple[Any, ...], rows: Rows) -> None:
-    driver: Any = conn.connection.driver_connection
+    driver: Any = conn.connection.dbapi_connection
     try:
         with driver.cursor() as cursor, cursor.copy(sql) as copy:
             for row in rows:

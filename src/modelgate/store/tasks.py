@@ -165,7 +165,12 @@ class TaskQueue:
         return self.clock() + self.lease_seconds
 
     def claim_due(self, conn: Connection, kinds: Collection[str], limit: int) -> list[Lease]:
-        return self._claim(conn, _claiming_due(tuple(kinds)), most=limit)
+        """Kind by kind, since one claim over several would sort all that is due. The longest due goes first."""
+        leases: list[Lease] = []
+        for due_at, kind in _first_due(conn, kinds):
+            if due_at <= self.clock() and len(leases) < limit:
+                leases += self._claim(conn, _CLAIM_DUE, of_kind=kind, most=limit - len(leases))
+        return leases
 
     def claim(self, conn: Connection, kind: str, ref: str) -> Lease | None:
         """Lease one task whether or not it is due; None if someone else holds it."""
@@ -176,13 +181,17 @@ class TaskQueue:
         conn.execute(update(tasks).where(_unlocked(len(leases), held)).values(due_at=self.lease_end()))
 
     def next_due(self, conn: Connection, kinds: Collection[str]) -> float | None:
-        firsts = _first_due_of(tuple(kinds)).one(conn)
-        return min((due_at for due_at in firsts if due_at is not None), default=None)
+        return next((due_at for due_at, _ in _first_due(conn, kinds)), None)
 
     def _claim(self, conn: Connection, statement: Prepared, **which: Any) -> list[Lease]:
         fence = secrets.token_hex(6)
         claimed = statement(conn, **which, now=self.clock(), fence=fence, due_at=self.lease_end(), wanted_at=None)
         return [Lease(self, kind, ref, fence, failures) for kind, ref, failures in sorted(claimed)]
+
+
+def _first_due(conn: Connection, kinds: Collection[str]) -> list[tuple[float, str]]:
+    firsts = zip(_first_due_of(tuple(kinds)).one(conn), kinds, strict=True)
+    return sorted((due_at, kind) for due_at, kind in firsts if due_at is not None)
 
 
 @cache
@@ -194,22 +203,17 @@ def _first_due_of(kinds: tuple[str, ...]) -> Prepared:
 
 def _unlocked(limit: int | ColumnElement[int], *conditions: ColumnElement[bool]) -> ColumnElement[Any]:
     """The longest-due matching rows that no other transaction has locked."""
-    rows = select(tasks.c.kind, tasks.c.ref).where(*conditions).order_by(tasks.c.due_at, tasks.c.kind, tasks.c.ref)
+    rows = select(tasks.c.kind, tasks.c.ref).where(*conditions).order_by(tasks.c.due_at, tasks.c.ref)
     # Materialised, or PostgreSQL may run the limited query once for each row and so pass the limit.
     chosen = rows.limit(limit).with_for_update(skip_locked=True).cte("chosen", nesting=True).prefix_with("MATERIALIZED")
     return tuple_(tasks.c.kind, tasks.c.ref).in_(select(chosen.c.kind, chosen.c.ref))
 
 
 def _claiming(*conditions: ColumnElement[bool]) -> Prepared:
-    chosen = _unlocked(bindparam("most", type_=Integer), *conditions)
+    chosen = _unlocked(bindparam("most", type_=Integer), tasks.c.kind == bindparam("of_kind"), *conditions)
     return Prepared(update(tasks).where(chosen).returning(tasks.c.kind, tasks.c.ref, tasks.c.failures))
 
 
-@cache
-def _claiming_due(kinds: tuple[str, ...]) -> Prepared:
-    return _claiming(tasks.c.kind.in_(kinds), _IS_DUE)
-
-
 _IS_DUE = tasks.c.due_at <= bindparam("now")
-_IS_NAMED = (tasks.c.kind == bindparam("of_kind"), tasks.c.ref == bindparam("named"))
-_CLAIM_ONE = _claiming(*_IS_NAMED, tasks.c.fence.is_(None) | _IS_DUE)
+_CLAIM_DUE = _claiming(_IS_DUE)
+_CLAIM_ONE = _claiming(tasks.c.ref == bindparam("named"), tasks.c.fence.is_(None) | _IS_DUE)
