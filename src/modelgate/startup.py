@@ -91,7 +91,7 @@ async def open_gateway(
                 name: LiveClient(p, sessions[name], config.live.timeout_seconds) for name, p in config.providers.items()
             },
             throttles=Throttles(config.providers, clock),
-            threads=stack.enter_context(ThreadPoolExecutor(BULK_STEPS + 1, "bulk", _give_way)),
+            threads=stack.enter_context(ThreadPoolExecutor(2 * BULK_STEPS + 1, "bulk", _give_way)),
             scratch=data / "scratch",
             metrics=metrics,
             tracer=tracer,

@@ -105,7 +105,7 @@ async def test_an_id_is_taken_by_any_earlier_append_until_its_item_is_deleted(wo
 
 
 async def test_a_manifest_joined_to_itself_is_refused_with_its_first_repeats(world, acme):
-    refused = await (await acme.draft()).append(manifest(chats(300)) * 2)
+    refused = await (await acme.draft()).append(manifest([*chats(300), *chats(300), *chats(1)]))
     assert [problem["line"] for problem in refused.json["problems"]] == list(range(301, 401))
 
 

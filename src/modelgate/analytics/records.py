@@ -159,7 +159,7 @@ class ItemRecords(Source):
             *(outcome[name] for name in TOKENS),
             is_reused(job),
         ).join_from(items, outcomes, OUTCOME_OF_ITEM)
-        ended = [item.job == job.no, item.position > after, outcome.position > after, outcome.retried == 0]
+        ended = [item.job == job.no, item.position > after, outcome.retried == 0]
         if model := self.chosen.equal.get("model"):
             ended.append(item.route == model)
         rows = conn.execute(query.where(*ended).order_by(item.position).limit(PAGE_ITEMS)).all()

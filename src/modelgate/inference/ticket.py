@@ -81,8 +81,8 @@ class Ticket:
                 self._note_failure(error)
                 failed = failed or NoAnswer(self.exchange.fault(error), error)
                 failed.all_errors.append(error)
-                # A model that its provider does not know is down. Any other refusal is about the request.
-                is_final = isinstance(error, Rejected) and not isinstance(error, Unknown)
+                # An unknown model, or a request too large for its limit, may do on another. Any other refusal is final.
+                is_final = isinstance(error, Rejected) and not isinstance(error, Unknown) and error.status != 429
             finally:
                 throttle.callers -= 1
             if is_final or not await self._give_way():

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from functools import cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Integer, and_, bindparam, exists, false, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Integer, and_, bindparam, false, func, insert, select, update
 
 from modelgate.jobs.pricing import route_of
 from modelgate.jobs.states import BATCH_TASK, UNSETTLED, BatchState, Waiting, is_hurried
@@ -16,10 +16,12 @@ from modelgate.store.tasks import schedule
 
 PAGE_ITEMS = 1000
 
-OUTCOME_OF_ITEM = and_(
-    outcomes.c.job == items.c.job, outcomes.c.position == items.c.position, outcomes.c.attempt == items.c.attempt
-)
-IS_OPEN = ~exists().where(OUTCOME_OF_ITEM)
+# PostgreSQL takes a job that is newer than its statistics to have one row, and may then read all of the job's rows in
+# one table for each row of the other. Adding zero leaves it one way: from the second table, by the first one's key.
+_KEY = ("job", "position", "attempt")
+OUTCOME_OF_ITEM = and_(*(outcomes.c[name] == items.c[name] + 0 for name in _KEY))
+ITEM_OF_OUTCOME = and_(*(items.c[name] == outcomes.c[name] + 0 for name in _KEY))
+IS_OPEN = select(outcomes.c.position).where(OUTCOME_OF_ITEM).scalar_subquery().is_(None)
 
 _ADD_BATCH = insert(batches).returning(batches.c.no)
 _BATCH = Prepared(select(batches).where(batches.c.no == bindparam("number")))

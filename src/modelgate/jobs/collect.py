@@ -64,7 +64,8 @@ async def _settle_pages(step: BatchStep, results: Results, rest: Failure) -> Non
     async for rows in open_pages(step.gate.db, step.batch, COLUMNS):
         while rows:
             page = Page(step, rest)
-            rows = rows[await step.gate.off_loop(page.fill, rows, results) :]
+            taken = await step.gate.off_loop(page.fill, rows, results)
+            rows = rows[taken:]
             if page.outcomes:
                 await commit_page(step, page)
 

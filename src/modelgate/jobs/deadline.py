@@ -67,11 +67,11 @@ def hurry(conn: Connection, gate: Gateway, lease: Lease, number: int) -> float |
     for batch in conn.execute(select(batches).where(*at_provider).order_by(batches.c.no).with_for_update()).all():
         if batch.state == BatchState.WAITING:
             change_batch(conn, batch, live=True, waiting_reason=None, not_before=now)
-        elif batch.state == BatchState.UPLOADING or now >= (give_up_at := _give_up_time(job, batch)):
+        elif batch.state == BatchState.UPLOADING or now >= _give_up_time(job, batch):
             go_live(conn, BatchStep(gate, lease, job, batch))
         else:
             schedule(conn, BATCH_TASK, [str(batch.no)], now)
-            looks_due.append(give_up_at)
+            looks_due.append(_give_up_time(job, batch))
             continue
         take_over(conn, BATCH_TASK, str(batch.no), now)
     if leaves_sent:

@@ -259,7 +259,7 @@ def _contents(gate: Gateway, batch: Record, file: ResultFile, rows: Sequence[Rec
 def _not_superseded(later_jobs: Sequence[Record]) -> ColumnElement[Any]:
     later = outcomes.alias("later")
     same_item = (later.c.job.in_([job.no for job in later_jobs]), later.c.position == items.c.position)
-    return ~select(later.c.job).where(*same_item, later.c.retried == 0).exists()
+    return select(later.c.job).where(*same_item, later.c.retried == 0).limit(1).scalar_subquery().is_(None)
 
 
 def _with_retries(conn: Connection, caller: Caller, job: Record) -> list[Record]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, and_, exists, func, select, update
+from sqlalchemy import ColumnElement, Connection, and_, func, select, update
 
 from modelgate.accounts.access import Caller
 from modelgate.dialects.types import Body
@@ -69,8 +69,9 @@ def _options(caller: Caller, old: Record, retry: Retry) -> dict[str, Any]:
 
 def _retryable(old: Record) -> ColumnElement[bool]:
     later = items.alias("later")
-    was_retried = exists().where(later.c.retry_of_job == old.no, later.c.position == items.c.position)
-    return and_(items.c.job == old.no, outcomes.c.retried == 0, outcomes.c.status != "completed", ~was_retried)
+    retried_in = select(later.c.job).where(later.c.retry_of_job == old.no, later.c.position == items.c.position)
+    is_unretried = retried_in.scalar_subquery().is_(None)
+    return and_(items.c.job == old.no, outcomes.c.retried == 0, outcomes.c.status != "completed", is_unretried)
 
 
 def _place_corrected(conn: Connection, old: Record, lines: Sequence[msgspec.Raw]) -> tuple[list[bytes], list[int]]:

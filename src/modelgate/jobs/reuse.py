@@ -56,6 +56,7 @@ def _spool_matches(
 ) -> int:
     """In manifest order. A file, so that no transaction stays open while blobs move. Returns the number of pages."""
     pages = 0
+    spool.seek(0)  # this may be a second try
     if (found := matches(conn, caller, owner, job, route, now)) is not None:
         ordered = select(found).order_by(found.c.position).execution_options(yield_per=PAGE_ITEMS)
         for rows in conn.execute(ordered).partitions():

@@ -1,4 +1,4 @@
-"""Items and outcomes are only ever inserted, in bulk. What changes lives on jobs and provider batches."""
+"""Items and outcomes are inserted in bulk, and fixed from the submit on. What changes lives on jobs and batches."""
 
 from sqlalchemy import BigInteger, Boolean, CheckConstraint, Column, ForeignKey, Index, Integer, Table, Text, text
 

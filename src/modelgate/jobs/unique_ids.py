@@ -16,23 +16,35 @@ from modelgate.store.prepared import Prepared
 from modelgate.store.sql import Record
 from modelgate.store.tasks import Lease
 
-ADVICE = "Each must be unique in its job."
-
 _earlier = items.alias("earlier").c
 _IS_NEW = (items.c.job == bindparam("job"), items.c.position > bindparam("after"))
-_WAS_APPENDED = (
+_WAS_APPENDED = (bindparam("after") > 0) & (
     select(_earlier.custom_id)
     .where(_earlier.indexed_job == bindparam("job"), _earlier.custom_id == items.c.custom_id)
-    .limit(1)
     .scalar_subquery()
     .is_not(None)
 )
-_REPEATED = Prepared(
-    select(items.c.custom_id, _WAS_APPENDED.label("was_appended"))
+_ANY_REPEAT = Prepared(
+    select(items.c.custom_id)
     .where(*_IS_NEW)
     .group_by(items.c.custom_id)
-    .having((func.count() > 1) | ((bindparam("after") > 0) & _WAS_APPENDED))
-    .order_by(func.max(items.c.position))
+    .having((func.count() > 1) | _WAS_APPENDED)
+    .limit(1)
+)
+_uses = (
+    select(
+        items.c.custom_id,
+        items.c.position,
+        func.min(items.c.position).over(partition_by=items.c.custom_id).label("first_use"),
+        _WAS_APPENDED.label("was_appended"),
+    )
+    .where(*_IS_NEW)
+    .subquery()
+)
+_FIRST_REPEATS = (
+    select(_uses)
+    .where((_uses.c.position > _uses.c.first_use) | _uses.c.was_appended)
+    .order_by(_uses.c.position)
     .limit(MAX_PROBLEMS)
 )
 
@@ -51,19 +63,13 @@ def _index(conn: Connection, job: Record, after: int, last: int) -> None:
 
 
 def _find_repeats(conn: Connection, job: Record) -> list[Problem]:
-    which = {"job": job.no, "after": job.last_position}
-    repeated = _REPEATED(conn, **which)
-    if not repeated:
+    after = job.last_position
+    # Asking whether there is any is much quicker than saying which.
+    if not _ANY_REPEAT(conn, job=job.no, after=after):
         return []
-    uses = select(items.c.custom_id, items.c.position - job.last_position).order_by(items.c.position)
-    # Each id's first use is no problem, so twice as many uses hold all that a refusal shows.
-    uses = uses.where(*_IS_NEW, items.c.custom_id.in_([row.custom_id for row in repeated])).limit(2 * MAX_PROBLEMS)
-    first_uses = {row.custom_id: "an item appended earlier" for row in repeated if row.was_appended}
     problems = []
-    for custom_id, line in conn.execute(uses, which):
-        if where := first_uses.get(custom_id):
-            message = f"The custom_id {custom_id!r} on line {line} is used by {where} too. {ADVICE}"
-            problems.append(Problem(line, custom_id, "duplicate_custom_id", "custom_id", message))
-        else:
-            first_uses[custom_id] = f"line {line}"
+    for custom_id, position, first_use, was_appended in conn.execute(_FIRST_REPEATS, {"job": job.no, "after": after}):
+        line, where = position - after, "an item appended earlier" if was_appended else f"line {first_use - after}"
+        message = f"The custom_id {custom_id!r} on line {line} is used by {where} too. Each must be unique in its job."
+        problems.append(Problem(line, custom_id, "duplicate_custom_id", "custom_id", message))
     return problems

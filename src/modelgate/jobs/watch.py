@@ -71,12 +71,12 @@ async def poll(step: BatchStep) -> float:
         if asked_at > _last_chance(step):
             return await _give_up(step, failures.STALLED)
         if (
-            _is_hurried(step)
+            _has_turned_live(step)
             and step.batch.cancel_sent_at
             and not provider_profile(step.route.kind).cancel_keeps_results
         ):
             return await _go_live(step)
-        if await _cancel_if_unwanted(step) and _is_hurried(step):
+        if await _cancel_if_unwanted(step) and _has_turned_live(step):
             return AT_ONCE
     except Unknown as error:
         return await _denied(step, error, asked_at)
@@ -117,7 +117,7 @@ async def _cancel_if_unwanted(step: BatchStep) -> bool:
     is_overdue = now > due_by(step, batch.progress["expires_at"]) + OVERDUE_SECONDS
     if batch.cancel_sent_at or not batch.proved:
         return False
-    may_go_live = _is_hurried(step) and not await step.gate.db.read(is_suspended, step.job)
+    may_go_live = _has_turned_live(step) and not await step.gate.db.read(is_suspended, step.job)
     if not (stop_reason(step.job, now) or is_overdue or may_go_live):
         return False
     await step.adapter.cancel(batch.native_id)
@@ -125,7 +125,7 @@ async def _cancel_if_unwanted(step: BatchStep) -> bool:
     return True
 
 
-def _is_hurried(step: BatchStep) -> bool:
+def _has_turned_live(step: BatchStep) -> bool:
     """Whether the job's task has turned it to live calls, which a suspension puts off."""
     return step.job.give_up_at is not None and not stop_reason(step.job, step.gate.clock())
 
@@ -169,7 +169,7 @@ def _poll_time(step: BatchStep, open_batches: int = 1) -> float:
     age = now - (step.batch.cancel_sent_at or step.batch.sent_at)
     wanted = max(age * POLL_SHARE, open_batches / POLLS_A_SECOND)
     due_at: float = now + max(settings.poll_min_seconds, min(wanted, settings.poll_max_seconds))
-    if _is_hurried(step):
+    if _has_turned_live(step):
         looks = DOWNLOADS_IN_LEAD if has_ended(step.batch) else POLLS_IN_LEAD
         pause = max((step.job.finish_by - step.job.live_from) / looks, SHORTEST_POLL_SECONDS)
         # The last look comes just early enough to collect what it finds.

@@ -54,9 +54,9 @@ class Reaction:
 
 
 class Refusals:
-    """Tells a full model from an item that it never takes, such as one larger than its tokens for a minute.
+    """Tells a full model from an item that it never takes, where the replies are alike.
 
-    The replies are alike. A limit shows in other items being refused too, and in refused ones getting through later.
+    A limit shows in other items being refused too, and in refused ones getting through later.
     """
 
     def __init__(self, clock: Clock) -> None:

@@ -44,7 +44,7 @@ class Database:
         self._listeners: defaultdict[str, list[asyncio.Event]] = defaultdict(list)
 
     async def read(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Run `query` on one snapshot of the database."""
+        """Run `query` on one snapshot of the database. It runs again if the connection breaks."""
         return await self._run(self._readers, lambda conn: query(conn, *args, **kwargs))
 
     async def write(self, change: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -87,13 +87,15 @@ class _Connections:
         self._idle: list[Connection] = []
 
     def transact(self, work: Callable[[Connection], T], tries: int = TRIES) -> tuple[T, set[str]]:
-        conn, is_committing = self._take_idle() or self._engine.connect(), False
+        conn = self._take_idle() or self._engine.connect()
+        is_committing = False
         try:
             with conn.begin():
                 if self._begin:
                     run_sql(conn, self._begin)
                 topics = conn.info["topics"] = set()
-                result, is_committing = work(conn), True
+                result = work(conn)
+                is_committing = True
             return result, topics
         except UNAVAILABLE as error:
             is_broken = conn.invalidated
@@ -146,11 +148,14 @@ def _sqlite_engine(url: URL) -> Engine:
 
 
 def _postgres_engine(url: URL, isolation: str) -> Engine:
-    return _engine(
+    engine = _engine(
         url.set(drivername="postgresql+psycopg"),
         isolation_level=isolation,
         connect_args={"connect_timeout": 5, "tcp_user_timeout": 30_000},
     )
+    # A plan is kept while one job makes its table a thousand times larger, so it must follow an index from the start.
+    _on_connect(engine, "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off; COMMIT")
+    return engine
 
 
 def _on_connect(engine: Engine, statement: str) -> None:

@@ -13,6 +13,12 @@ def upsert(conn: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
     return postgresql.insert(table) if conn.dialect.name == "postgresql" else sqlite.insert(table)
 
 
+def allow_table_scans(conn: Connection) -> None:
+    """For a transaction that means to read whole tables."""
+    if conn.dialect.name == "postgresql":
+        conn.exec_driver_sql("SET LOCAL enable_seqscan = on")
+
+
 def total(column: SQLColumnExpression[Any]) -> ColumnElement[int]:
     """A sum that is an integer in both databases, and 0 over no rows."""
     return cast(func.coalesce(func.sum(column), 0), BigInteger)
