@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import shutil
 import time
 import urllib.request
@@ -31,7 +30,7 @@ from benchmarks.support.processes import (
 from benchmarks.support.report import Figure
 from benchmarks.support.stores import scratch_folder
 
-WARM_UP_ITEMS = 10  # a first job loads the price list and late imports, as a running gateway has done
+WARM_UP_ITEMS = 10  # a first job compiles statements and makes late imports, as a running gateway has done
 
 
 def run_job(gateway, key, manifest, results, **options):
@@ -119,13 +118,9 @@ class Batch:
     def __init__(self, folder, sizes, case, items=None):
         self.case, self.items = case, items or sizes.count(case.items)
         self.manifest, self.results = folder / "manifest.jsonl", folder / "results.jsonl"
-        # ext4 flushes a file that is written over, and the gateway's commits would wait for the load's own disk work.
-        for path in self.manifest, self.results:
-            path.unlink(missing_ok=True)
         line_bytes = sizes.line_bytes * case.length
         random_ids = sizes.random_ids or case.has_random_ids
         manifests.write_manifest(self.manifest, self.items, case.model, line_bytes, random_ids, sizes.seed, case.shape)
-        os.sync()
 
     def measure(self, server, key, bystander=None, until_priced=lambda: None):
         started, before = time.perf_counter(), server.cpu_seconds()

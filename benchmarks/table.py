@@ -107,7 +107,6 @@ def measure(folder, form, count, storage):
     ):
         key = processes.new_tenant(gateway)
         processes.call(f"{gateway.url}/v1/admin/tenants/bench", processes.ADMIN_TOKEN, "PATCH", {"storage": storage})
-        processes.call(f"{gateway.url}/v1/models", key)  # loads the price list, as a running gateway has
         environment = {**os.environ, "MODELGATE_URL": gateway.url, "MODELGATE_API_KEY": key}
         started, gateway_before = time.perf_counter(), gateway.cpu_seconds()
         with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=said) as run:

@@ -104,9 +104,8 @@ class Server:
 def sandbox_server(folder, record_work=False, batch_seconds=0):
     port = free_port()
     command = [sys.executable, "-m", "modelgate", "sandbox", "--port", port, "--batch-seconds", batch_seconds]
-    return Server(
-        command + ([] if record_work else ["--no-record-work"]), port, "/sandbox", OTHER_CORES, folder / "sandbox.log"
-    )
+    command += [] if record_work else ["--no-record-work"]
+    return Server(command, port, "/sandbox", OTHER_CORES, folder / "sandbox.log", {"TMPDIR": str(folder)})
 
 
 def upstream_server(folder):

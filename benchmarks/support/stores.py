@@ -13,14 +13,15 @@ from benchmarks.support.processes import QUICK_POLLS, database_variables, gatewa
 
 
 @contextmanager
-def scratch_folder():
-    with tempfile.TemporaryDirectory(prefix="modelgate-benchmark-") as name:
+def scratch_folder(place="/dev/shm"):
+    """In memory by default: the load and the providers stand for other machines, and must leave the disk alone."""
+    with tempfile.TemporaryDirectory(prefix="modelgate-benchmark-", dir=place) as name:
         yield Path(name)
 
 
 @contextmanager
 def new_store(on_postgres):
-    with scratch_folder() as folder, database_variables(folder, on_postgres) as variables:
+    with scratch_folder(tempfile.gettempdir()) as folder, database_variables(folder, on_postgres) as variables:
         yield PostgresStore(folder, variables) if on_postgres else SqliteStore(folder, variables)
 
 

@@ -49,7 +49,7 @@ class Gateway:
     scratch: Path
     metrics: Metrics
     tracer: Tracer | None
-    large_steps: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(BULK_STEPS))
+    large_steps: asyncio.Semaphore
     small_steps: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(BULK_STEPS))
 
     def adapter(self, provider: str) -> BatchAdapter:

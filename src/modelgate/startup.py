@@ -2,8 +2,6 @@
 
 import asyncio
 import importlib.util
-import os
-import sys
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -36,7 +34,6 @@ from modelgate.telemetry import open_tracer
 
 DATABASE_PATIENCE_SECONDS = 15
 MIN_STALL_SECONDS = 5
-BULK_NICENESS = 5
 
 
 @asynccontextmanager
@@ -91,17 +88,13 @@ async def open_gateway(
                 name: LiveClient(p, sessions[name], config.live.timeout_seconds) for name, p in config.providers.items()
             },
             throttles=Throttles(config.providers, clock),
-            threads=stack.enter_context(ThreadPoolExecutor(2 * BULK_STEPS + 1, "bulk", _give_way)),
+            threads=stack.enter_context(ThreadPoolExecutor(2 * BULK_STEPS + 1, "bulk")),
+            # A second step fills the waits for a database server. With SQLite the two would only slow each other down.
+            large_steps=asyncio.Semaphore(1 if url.get_backend_name() == "sqlite" else BULK_STEPS),
             scratch=data / "scratch",
             metrics=metrics,
             tracer=tracer,
         )
-
-
-def _give_way() -> None:
-    """On a shared core, this thread then does not draw out the transaction that other callers wait for."""
-    if sys.platform == "linux":  # elsewhere it would apply to the whole process
-        os.nice(BULK_NICENESS)
 
 
 def _provider_session(provider: str, metrics: Metrics) -> aiohttp.ClientSession:
