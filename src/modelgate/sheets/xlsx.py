@@ -1,5 +1,7 @@
 """The table on one sheet of an xlsx workbook."""
 
+import pickle
+import tempfile
 from collections.abc import Collection, Iterator
 from typing import BinaryIO
 
@@ -12,6 +14,8 @@ from modelgate.sheets.workbook import SheetRow, Workbook
 class XlsxTable(Table):
     def __init__(self, file: BinaryIO, sheet: str | None, wanted: Collection[str]) -> None:
         self.book = Workbook(file)
+        self._spool = tempfile.TemporaryFile()  # noqa: SIM115
+        self._spooled_pages: int | None = None
         headers = {name: header for name in self._candidates(sheet) if (header := self._header_of(name, wanted))}
         if not headers:
             raise BadTable("The table is empty.")
@@ -23,16 +27,32 @@ class XlsxTable(Table):
 
     def close(self) -> None:
         self.book.close()
+        self._spool.close()
 
     def header_row(self) -> SheetRow:
         return next(row for row in self.book.rows(self.sheet, len(self.header)) if row.number == self._header.row)
 
     def pages(self) -> Iterator[Page]:
         header, width = self._header, len(self.header)
-        rows = (row for row in self.book.rows(self.sheet, width) if row.number > header.row and extent(row.cells))
-        for page in in_pages(rows, lambda row: width + sum([len(cell) for cell in row.cells if type(cell) is str])):
+        for page in self._parse() if self._spooled_pages is None else self._replay(self._spooled_pages):
             cells = [row.cells if len(row.cells) == width else header.fit(row.number, row.cells, None) for row in page]
             yield page_of([row.number for row in page], cells, page)
+
+    def _parse(self) -> Iterator[list[SheetRow]]:
+        """A run reads its table twice, and the XML costs ten times as much as a copy of its rows."""
+        width, count = len(self.header), 0
+        rows = (row for row in self.book.rows(self.sheet, width) if row.number > self._header.row and extent(row.cells))
+        self._spool.seek(0)
+        for page in in_pages(rows, lambda row: width + sum([len(cell) for cell in row.cells if type(cell) is str])):
+            pickle.dump(list(map(tuple, page)), self._spool)
+            count += 1
+            yield page
+        self._spooled_pages = count
+
+    def _replay(self, count: int) -> Iterator[list[SheetRow]]:
+        self._spool.seek(0)
+        for _ in range(count):
+            yield list(map(SheetRow._make, pickle.load(self._spool)))
 
     def _candidates(self, sheet: str | None) -> list[str]:
         if sheet is None:
