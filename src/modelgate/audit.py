@@ -22,7 +22,7 @@ from modelgate.jobs.pricing import terms_of
 from modelgate.jobs.states import BATCH_TASK, ENDED, UNSETTLED, Status, pending
 from modelgate.jobs.tables import batches, items, jobs, outcomes
 from modelgate.money import format_money
-from modelgate.store.sql import allow_table_scans, total
+from modelgate.store.sql import allow_bulk_plans, total
 from modelgate.store.tasks import Lease, schedule, tasks
 
 AUDIT_TASK = "audit"
@@ -51,7 +51,7 @@ async def audit_daily(gate: Gateway, lease: Lease) -> float:
 
 
 def audit(conn: Connection) -> list[str]:
-    allow_table_scans(conn)
+    allow_bulk_plans(conn)
     checks = (_tenants(conn), _scopes(conn), _counts(conn), _job_money(conn), _stranded(conn), _requests(conn))
     return list(islice(chain(*checks, check_totals(conn)), MAX_PROBLEMS))
 

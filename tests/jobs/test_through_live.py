@@ -318,7 +318,7 @@ def reactions_to(calls):
     """A small letter is an item that is refused, a capital the same one answered. A dot is a minute."""
     now, ticks = 0, count(1)
     refusals, reactions = Refusals(lambda: now), []
-    with patch("modelgate.providers.throttle.perf_counter", lambda: next(ticks)):
+    with patch("modelgate.providers.refusals.perf_counter", lambda: next(ticks)):
         for call in calls:
             if call == ".":
                 now += 60

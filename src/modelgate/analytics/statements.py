@@ -71,7 +71,7 @@ def _entries(conn: Connection, tenant_id: str, days: range) -> tuple[Money, Sequ
     """What the operator had entered before the month, and its entries in it."""
     before, within, is_earlier = 0, list[Record](), ledger.c.created_at < days.start * DAY
     for kind in get_args(BalanceKind):
-        own = entries_with({"tenant_id": tenant_id}, None, kind)
+        own = entries_with({"tenant_id": tenant_id}, None, kind).conditions
         before += conn.scalars(select(total(ledger.c.balance_change)).where(*own, is_earlier)).one()
         within += conn.execute(select(ledger).where(*own, ~is_earlier, ledger.c.created_at < days.stop * DAY))
     return before, sorted(within, key=lambda entry: entry.id)

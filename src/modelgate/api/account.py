@@ -4,7 +4,7 @@ from fractions import Fraction
 from typing import Literal
 
 from pydantic import Field
-from sqlalchemy import ColumnElement, Connection
+from sqlalchemy import Connection
 
 from modelgate.accounts.access import Caller, Policy
 from modelgate.accounts.scopes import get_scope
@@ -12,7 +12,7 @@ from modelgate.accounts.tenants import get_tenant
 from modelgate.api.calls import new_router
 from modelgate.api.context import AnyKey, Gate, Paged, Paging
 from modelgate.api.fields import Output, Page, ShownAmount, ShownTime, number_after, page_of
-from modelgate.billing.ledger import LOSS, entries_with, list_entries
+from modelgate.billing.ledger import LOSS, Entries, entries_with, list_entries
 from modelgate.billing.limits import available, spent
 from modelgate.billing.tables import ledger
 from modelgate.catalog import Route
@@ -21,7 +21,7 @@ from modelgate.errors import NotFound
 from modelgate.gateway import Gateway
 from modelgate.inference.records import ID_PREFIX
 from modelgate.jobs.manifest import JOB_ENDPOINTS
-from modelgate.jobs.records import item_id
+from modelgate.jobs.records import item_id, load_job
 from modelgate.money import markup_factor
 from modelgate.routing import usable_routes
 from modelgate.store.sql import Record
@@ -93,9 +93,11 @@ async def list_ledger(
     kind: str | None = None,
 ) -> Page[Entry]:
     """Oldest first."""
-    if job_id and request_id:
+    job = await gate.db.read(load_job, job_id) if job_id else None
+    # Else all of another's job would be read, to find that none of it is the caller's.
+    if (job_id and request_id) or (job and not caller.may_read(job)):
         return Page(data=[], next=None)
-    visible = [*entries_with(caller.sight, job_id or request_id, kind), ledger.c.kind != LOSS]
+    visible = entries_with(caller.sight, job_id or request_id, kind).where(ledger.c.kind != LOSS)
     return await ledger_page(gate, visible, paging, in_customer_price=caller.customer_id is not None)
 
 
@@ -117,9 +119,7 @@ async def get_model(gate: Gate, caller: AnyKey, model_id: str) -> Model:
     raise NotFound("model")
 
 
-async def ledger_page(
-    gate: Gateway, visible: list[ColumnElement[bool]], paging: Paging, in_customer_price: bool = False
-) -> Page[Entry]:
+async def ledger_page(gate: Gateway, visible: Entries, paging: Paging, in_customer_price: bool = False) -> Page[Entry]:
     rows = await gate.db.read(list_entries, visible, number_after(paging), paging.probe)
     return page_of(rows, paging, lambda row: entry_view(row, in_customer_price))
 

@@ -191,24 +191,37 @@ def change_balance(
     return conn.execute(insert(ledger).values(entry).returning(ledger)).one()
 
 
-def entries_with(owner: Mapping[str, str], work_id: str | None, kind: str | None) -> list[ColumnElement[bool]]:
-    """The conditions for a tenant's entries, or a scope's. Only those of the narrowest index can use one.
+@dataclass(frozen=True)
+class Entries:
+    """Some of a tenant's entries, and the order of the index that finds them: oldest first."""
 
-    SQLite keeps no statistics, and would as soon read through all of the tenant's entries.
+    conditions: list[ColumnElement[bool]]
+    order: list[ColumnElement[Any]]
+
+    def where(self, condition: ColumnElement[bool]) -> "Entries":
+        return Entries([*self.conditions, condition], self.order)
+
+
+def entries_with(owner: Mapping[str, str], work_id: str | None, kind: str | None) -> Entries:
+    """A tenant's entries, or a scope's, in a form that only the narrowest index can serve.
+
+    SQLite would as soon read through all of the tenant's entries, and PostgreSQL through the ledger by its ids.
     """
     equal = {name: value for name, value in {**owner, "work_id": work_id, "kind": kind}.items() if value}
     if work_id:
-        index = {"work_id"}
+        first, *rest = ["work_id"]
     elif kind:
-        index = {"tenant_id", "kind"}
+        first, *rest = ["tenant_id", "kind"]
     else:
-        index = owner.keys() - {"tenant_id"} or {"tenant_id"}
-    return [
-        (ledger.c[name] if name in index else func.coalesce(ledger.c[name], "")) == value
-        for name, value in equal.items()
-    ]
+        first, *rest = owner.keys() - {"tenant_id"} or ["tenant_id"]
+    # As a list, so that the planner cannot leave the column out of the order.
+    conditions: list[ColumnElement[bool]] = [ledger.c[first].in_([equal.pop(first)] * 2)]
+    for name, value in equal.items():
+        conditions.append((ledger.c[name] if name in rest else func.coalesce(ledger.c[name], "")) == value)
+    return Entries(conditions, [ledger.c[first], ledger.c.id])
 
 
-def list_entries(conn: Connection, conditions: list[ColumnElement[bool]], after: int, limit: int) -> list[Record]:
+def list_entries(conn: Connection, entries: Entries, after: int, limit: int) -> list[Record]:
     """Oldest first, so that a reader who keeps its cursor sees each later entry once."""
-    return list(conn.execute(select(ledger).where(*conditions, ledger.c.id > after).order_by(ledger.c.id).limit(limit)))
+    query = select(ledger).where(*entries.conditions, ledger.c.id > after)
+    return list(conn.execute(query.order_by(*entries.order).limit(limit)))

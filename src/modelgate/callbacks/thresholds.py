@@ -17,7 +17,7 @@ from modelgate.callbacks.tables import callbacks, fired_thresholds
 from modelgate.gateway import Gateway
 from modelgate.money import Money, format_money
 from modelgate.store.rows import insert_many
-from modelgate.store.sql import Record, total
+from modelgate.store.sql import Record, allow_bulk_plans, total
 from modelgate.store.tasks import Lease
 
 THRESHOLD_TASK = "check_thresholds"
@@ -57,6 +57,7 @@ async def check_thresholds(gate: Gateway, lease: Lease) -> float:
 
 
 def _changes(conn: Connection, now: float) -> tuple[list[Crossing], set[Mark]]:
+    allow_bulk_plans(conn)
     fired = set(map(tuple, conn.execute(select(fired_thresholds))))
     found = (*_tenants(conn), *_customers(conn, now), *_scopes(conn, now))
     crossed = {crossing.mark: crossing for crossing in found if wants(crossing.callback, crossing.kind)}

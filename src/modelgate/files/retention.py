@@ -1,6 +1,6 @@
 """Deleting files and batches, and letting uploads lapse."""
 
-from sqlalchemy import ColumnElement, Connection, delete, or_, select
+from sqlalchemy import ColumnElement, Connection, delete, select
 
 from modelgate.accounts.access import Caller
 from modelgate.clock import DAY
@@ -86,7 +86,8 @@ def _due_for_erasure(conn: Connection, now: float, *which: ColumnElement[bool]) 
     ended = select(jobs).where(*which, jobs.c.status.in_(ENDED), ~jobs.c.is_erased).order_by(jobs.c.no)
     due = []
     for job in conn.execute(ended.with_for_update(key_share=True)).all():
-        own = or_(files.c.job_id == job.id, files.c.id == job.input_file_id)
+        results = select(files.c.id).where(files.c.job_id == job.id)
+        own = files.c.id.in_([*conn.scalars(results), job.input_file_id])
         if conn.execute(readable_files(now).where(own)).first() is None:
             due.append(change_job(conn, job, delete_at=min(job.delete_at, now)).id)
     schedule(conn, JOB_TASK, due, now)

@@ -12,6 +12,7 @@ from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, 
 
 from modelgate.errors import Outage
 from modelgate.store.prepared import run_sql
+from modelgate.store.sql import BULK_PLANS
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -153,8 +154,8 @@ def _postgres_engine(url: URL, isolation: str) -> Engine:
         isolation_level=isolation,
         connect_args={"connect_timeout": 5, "tcp_user_timeout": 30_000},
     )
-    # A plan is kept while one job makes its table a thousand times larger, so it must follow an index from the start.
-    _on_connect(engine, "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off; COMMIT")
+    # A plan that must use what is off looks so costly that it would be compiled, which takes longer than running it.
+    _on_connect(engine, "".join(f"SET enable_{plan} = off;" for plan in BULK_PLANS) + "SET jit = off; COMMIT")
     return engine
 
 

@@ -7,16 +7,20 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 Record = Row[*tuple[Any, ...]]
 
+# Off on PostgreSQL, which then follows indexes as SQLite does. It knows nothing of a new job, keeps a plan while one
+# job makes the table a thousand times larger, and with these would read a whole job for each page.
+BULK_PLANS = ("seqscan", "bitmapscan", "hashjoin", "mergejoin")
+
 
 def upsert(conn: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
     """An insert that takes `on_conflict_do_update` and `on_conflict_do_nothing`."""
     return postgresql.insert(table) if conn.dialect.name == "postgresql" else sqlite.insert(table)
 
 
-def allow_table_scans(conn: Connection) -> None:
+def allow_bulk_plans(conn: Connection) -> None:
     """For a transaction that means to read whole tables."""
     if conn.dialect.name == "postgresql":
-        conn.exec_driver_sql("SET LOCAL enable_seqscan = on")
+        conn.exec_driver_sql("".join(f"SET LOCAL enable_{plan} = on;" for plan in BULK_PLANS))
 
 
 def total(column: SQLColumnExpression[Any]) -> ColumnElement[int]:
