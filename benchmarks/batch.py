@@ -164,7 +164,7 @@ def measure_ours(run, case, place):
         totals = store.totals()
         figures = batch.measure(gateway, key, bystander) | store.growth_since(totals, batch.items)
         check_bill(gateway, key, batch.items, batch.price())
-        check_audit(gateway)
+        figures["audit_us"] = check_audit(gateway) / batch.items * 1e6
         if case == NATIVE:
             figures["json_loads_seconds"] = min(parse_seconds(batch.manifest, batch.results) for _ in range(3))
         return figures

@@ -8,6 +8,7 @@ from benchmarks.support.report import Figure
 COSTS = {
     "cpu_us": ("gateway CPU", "µs"),
     "postgres_cpu_us": ("PostgreSQL's own CPU", "µs"),
+    "audit_us": ("the audit's time", "µs"),
     "database_bytes": ("database", "bytes"),
     "log_bytes": ("write-ahead log", "bytes"),
     "blob_bytes": ("blobs", "bytes"),

@@ -1,6 +1,7 @@
 """What a run should have cost, worked out apart from the gateway, so that a fast but wrong run fails."""
 
 import re
+import time
 from decimal import Decimal
 from uuid import uuid4
 
@@ -60,5 +61,8 @@ def check_bill(gateway, key, count, price):
 
 
 def check_audit(gateway):
+    """Returns the seconds that it took."""
+    started = time.perf_counter()
     audit = call(f"{gateway.url}/v1/admin/audit", ADMIN_TOKEN)
     assert audit["ok"], f"The audit found {audit['problems'][:5]}"
+    return time.perf_counter() - started
