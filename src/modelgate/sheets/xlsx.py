@@ -39,7 +39,7 @@ class XlsxTable(Table):
             yield page_of([row.number for row in page], cells, page)
 
     def _parse(self) -> Iterator[list[SheetRow]]:
-        """A run reads its table twice, and the XML costs ten times as much as a copy of its rows."""
+        """A run reads its table twice, and a copy of the rows is far quicker to read than the XML."""
         width, count = len(self.header), 0
         rows = (row for row in self.book.rows(self.sheet, width) if row.number > self._header.row and extent(row.cells))
         self._spool.seek(0)
