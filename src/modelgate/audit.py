@@ -17,11 +17,12 @@ from modelgate.clock import DAY
 from modelgate.gateway import Gateway
 from modelgate.inference.node import NODE_TASK
 from modelgate.inference.tables import requests
-from modelgate.jobs.batches import OUTCOME_OF_ITEM
+from modelgate.jobs.batches import SAME_ATTEMPT
 from modelgate.jobs.pricing import terms_of
 from modelgate.jobs.states import BATCH_TASK, ENDED, UNSETTLED, Status, pending
 from modelgate.jobs.tables import batches, items, jobs, outcomes
 from modelgate.money import format_money
+from modelgate.store.lookups import Lookup
 from modelgate.store.sql import allow_bulk_plans, total
 from modelgate.store.tasks import Lease, schedule, tasks
 
@@ -92,6 +93,7 @@ def _scopes(conn: Connection) -> Iterator[str]:
 
 def _counts(conn: Connection) -> Iterator[str]:
     is_last = func.coalesce(outcomes.c.retried, 0) == 0
+    counted_items = Lookup(jobs, items, (items.c.job == jobs.c.no) & (items.c.position <= jobs.c.last_position))
     counted = (
         select(
             jobs.c.no,
@@ -100,8 +102,7 @@ def _counts(conn: Connection) -> Iterator[str]:
             *(_count(is_last & (outcomes.c.status == status)).label(status) for status in ITEM_STATUSES),
             total(outcomes.c.cost).label("settled"),
         )
-        .join_from(jobs, items, (items.c.job == jobs.c.no) & (items.c.position <= jobs.c.last_position))
-        .outerjoin(outcomes, OUTCOME_OF_ITEM)
+        .select_from(Lookup(counted_items, outcomes, SAME_ATTEMPT, isouter=True))
         .group_by(jobs.c.no)
         .subquery()
     )

@@ -11,11 +11,12 @@ from modelgate.analytics.selection import REQUESTS, Selection
 from modelgate.analytics.sums import sums, sums_of
 from modelgate.clock import DAY, iso_day, rfc3339
 from modelgate.gateway import Gateway
-from modelgate.jobs.batches import OUTCOME_OF_ITEM, PAGE_ITEMS, is_reused
+from modelgate.jobs.batches import ENDED_ITEMS, PAGE_ITEMS, is_reused
 from modelgate.jobs.records import item_id
 from modelgate.jobs.states import WAYS
 from modelgate.jobs.tables import items, jobs, outcomes
 from modelgate.money import Money, format_money
+from modelgate.store.lookups import Lookup
 from modelgate.store.sql import Record
 from modelgate.totals.tables import OWNER, job_totals
 
@@ -56,7 +57,8 @@ class Source:
             if not found:
                 return ()
             page = sums_of(job_totals, self.chosen, groups, later, place <= found[-1][varying]).subquery()
-            query = select(page, *jobs.c["no", "status", "delete_at", "reused"]).join(jobs, jobs.c.id == page.c.job_id)
+            with_jobs = Lookup(page, jobs, jobs.c.id == page.c.job_id)
+            query = select(page, *jobs.c["no", "status", "delete_at", "reused"]).select_from(with_jobs)
             return conn.execute(query.order_by(*(page.c[name] for name in groups))).all()
 
         after = ("", "")
@@ -158,7 +160,7 @@ class ItemRecords(Source):
             *(outcome.cost, outcome.customer_cost, item.attempt, outcome.status, outcome.error_class),
             *(outcome[name] for name in TOKENS),
             is_reused(job),
-        ).join_from(items, outcomes, OUTCOME_OF_ITEM)
+        ).select_from(ENDED_ITEMS)
         ended = [item.job == job.no, item.position > after, outcome.retried == 0]
         if model := self.chosen.equal.get("model"):
             ended.append(item.route == model)

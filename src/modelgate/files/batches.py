@@ -22,6 +22,7 @@ from modelgate.jobs.records import change_job, job_folder
 from modelgate.jobs.retention import erase_upload
 from modelgate.jobs.states import ENDED, Status
 from modelgate.jobs.tables import jobs, outcomes
+from modelgate.store.lookups import Lookup
 from modelgate.store.sql import Record, total
 
 T = TypeVar("T")
@@ -29,7 +30,7 @@ T = TypeVar("T")
 MAX_ATTEMPTS = 3
 LABELS_BLOB = "labels"
 
-_BATCHES: Select[*tuple[Any, ...]] = select(jobs, sdk_batches).join_from(sdk_batches, jobs)
+_BATCHES: Select[*tuple[Any, ...]] = select(jobs, sdk_batches).select_from(Lookup(jobs, sdk_batches))
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, and_, case, exists, func, or_, select, update
+from sqlalchemy import ColumnElement, Connection, Select, and_, case, func, or_, select, update
 
 from modelgate.accounts.access import Caller
 from modelgate.errors import NotFound
@@ -11,6 +11,7 @@ from modelgate.files.tables import Holds, files
 from modelgate.jobs.results import HAS_ENDED
 from modelgate.jobs.states import ENDED
 from modelgate.jobs.tables import jobs, outcomes
+from modelgate.store.lookups import Lookup, any_row
 from modelgate.store.sql import Record
 
 # An answer that was blocked for safety is a failed item to the gateway, and an answer like any other to an SDK.
@@ -30,7 +31,7 @@ def readable_files(now: float) -> Select[*tuple[Any, ...]]:
     """With when each came to be, when it goes, and how many items its job has."""
     user = jobs.alias("made_from_it")
     lost_its_prompts = user.c.is_erased | ((user.c.storage == "metadata") & user.c.status.in_(ENDED))
-    upload = and_(IS_UPLOAD, files.c.is_whole, ~exists().where(user.c.input_file_id == files.c.id, lost_its_prompts))
+    upload = and_(IS_UPLOAD, files.c.is_whole, ~any_row(user.c.input_file_id == files.c.id, lost_its_prompts))
     has_lines = or_(
         files.c.holds == Holds.RESULTS,
         and_(files.c.holds == Holds.ANSWERS, _has_outcome(IS_ANSWERED)),
@@ -40,7 +41,7 @@ def readable_files(now: float) -> Select[*tuple[Any, ...]]:
     made_at = func.coalesce(jobs.c.completed_at, files.c.created_at)
     return (
         select(files, made_at.label("made_at"), _ENDS_AT.label("ends_at"), jobs.c.submitted)
-        .outerjoin_from(files, jobs, jobs.c.id == files.c.job_id)
+        .select_from(Lookup(files, jobs, jobs.c.id == files.c.job_id, isouter=True))
         .where(or_(upload, results), or_(_ENDS_AT.is_(None), now < _ENDS_AT))
     )
 
@@ -77,4 +78,4 @@ def change_file(conn: Connection, file_id: str, /, **changes: Any) -> None:
 
 
 def _has_outcome(condition: ColumnElement[bool]) -> ColumnElement[bool]:
-    return exists().where(outcomes.c.job == jobs.c.no, HAS_ENDED, condition)
+    return any_row(outcomes.c.job == jobs.c.no, HAS_ENDED, condition)

@@ -10,18 +10,16 @@ from modelgate.jobs.pricing import route_of
 from modelgate.jobs.states import BATCH_TASK, UNSETTLED, BatchState, Waiting, is_hurried
 from modelgate.jobs.tables import batches, items, outcomes, reused_answers
 from modelgate.store.database import Database
+from modelgate.store.lookups import Lookup, any_row
 from modelgate.store.prepared import Prepared
 from modelgate.store.sql import Record
 from modelgate.store.tasks import schedule
 
 PAGE_ITEMS = 1000
 
-# PostgreSQL takes a job that is newer than its statistics to have one row, and may then read all of the job's rows in
-# one table for each row of the other. Adding zero leaves it one way: from the second table, by the first one's key.
-_KEY = ("job", "position", "attempt")
-OUTCOME_OF_ITEM = and_(*(outcomes.c[name] == items.c[name] + 0 for name in _KEY))
-ITEM_OF_OUTCOME = and_(*(items.c[name] == outcomes.c[name] + 0 for name in _KEY))
-IS_OPEN = select(outcomes.c.position).where(OUTCOME_OF_ITEM).scalar_subquery().is_(None)
+SAME_ATTEMPT = and_(*(outcomes.c[name] == items.c[name] for name in ("job", "position", "attempt")))
+ENDED_ITEMS = Lookup(items, outcomes, SAME_ATTEMPT)
+IS_OPEN = ~any_row(SAME_ATTEMPT)
 
 _ADD_BATCH = insert(batches).returning(batches.c.no)
 _BATCH = Prepared(select(batches).where(batches.c.no == bindparam("number")))
@@ -34,13 +32,7 @@ _BUSY_BATCH = Prepared(
     .where(batches.c.job == bindparam("job"), batches.c.state.in_(UNSETTLED) | _IS_FIRST_CLEANING)
     .limit(1)
 )
-# Not EXISTS, which PostgreSQL may turn into a join that reads all of a job's copies for each page.
-_HAS_COPY = (
-    select(reused_answers.c.position)
-    .where(reused_answers.c.job == items.c.job, reused_answers.c.position == items.c.position)
-    .scalar_subquery()
-    .is_not(None)
-)
+_HAS_COPY = any_row(reused_answers.c.job == items.c.job, reused_answers.c.position == items.c.position)
 
 
 def is_reused(job: Record) -> ColumnElement[bool]:

@@ -14,6 +14,7 @@ from modelgate.jobs.states import BATCH_TASK, UNSETTLED, BatchState, Waiting
 from modelgate.jobs.tables import batches, jobs
 from modelgate.jobs.tallies import count_job
 from modelgate.money import MAX_MONEY, Money
+from modelgate.store.lookups import Lookup
 from modelgate.store.prepared import Prepared
 from modelgate.store.sql import Record, total
 from modelgate.store.tasks import schedule
@@ -24,7 +25,7 @@ _IDS = jobs.c["id", "tenant_id", "key_id", "group_id", "project_id", "customer_i
 _OF_TENANT = batches.c.tenant_id == bindparam("tenant")
 _EXPOSURES = Prepared(
     select(total(batches.c.exposure), *_IDS)
-    .join_from(batches, jobs)
+    .select_from(Lookup(batches, jobs))
     .where(_OF_TENANT, batches.c.state.in_(UNSETTLED), batches.c.exposure > 0)
     .group_by(*_IDS)
 )

@@ -11,9 +11,10 @@ from sqlalchemy import ColumnElement, Connection, Select, Subquery, Text, cast, 
 
 from modelgate.accounts.access import Caller, Owner, Policy
 from modelgate.catalog import Route
-from modelgate.jobs.batches import OUTCOME_OF_ITEM
+from modelgate.jobs.batches import SAME_ATTEMPT
 from modelgate.jobs.quote import Quote
 from modelgate.jobs.tables import batches, items, jobs, outcomes
+from modelgate.store.lookups import Lookup
 from modelgate.store.sql import Record
 
 SIZE = ("input_tokens", "capped_tokens", "uncapped_answers")
@@ -68,8 +69,7 @@ def _answered(name: str, route: Route) -> Select[*tuple[Any, ...]]:
         answer = answer + " " + cast(column, Text)
     return (
         select(items.c.request_hash, *(null() for _ in ("position", *SIZE)), answer)
-        .join_from(jobs, items, items.c.job == jobs.c.no)
-        .join(outcomes, OUTCOME_OF_ITEM)
+        .select_from(Lookup(Lookup(jobs, items, items.c.job == jobs.c.no), outcomes, SAME_ATTEMPT))
         .where(*was_same, items.c.route == name, outcomes.c.status == "completed")
     )
 

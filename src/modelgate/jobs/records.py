@@ -11,6 +11,7 @@ from modelgate.accounts.access import Caller
 from modelgate.errors import Conflict, NotFound
 from modelgate.jobs.states import ACTIVE, ENDED, Status, Waiting
 from modelgate.jobs.tables import batches, jobs
+from modelgate.store.lookups import Lookup
 from modelgate.store.prepared import Prepared
 from modelgate.store.rows import OverRows
 from modelgate.store.sql import Record
@@ -24,7 +25,8 @@ _REASONS = OverRows(
     [batches.c.job],
     lambda given, _: (
         select(batches.c.job, batches.c.waiting_reason)
-        .where(batches.c.job.in_(select(given.c.job)), batches.c.waiting_reason.is_not(None))
+        .select_from(Lookup(given, batches, batches.c.job == given.c.job))
+        .where(batches.c.waiting_reason.is_not(None))
         .distinct()
     ),
 )

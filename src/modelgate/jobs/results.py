@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, Connection, and_, func, select
 from modelgate.accounts.access import Caller
 from modelgate.errors import Outage
 from modelgate.gateway import Gateway
-from modelgate.jobs.batches import OUTCOME_OF_ITEM, PAGE_ITEMS, is_reused
+from modelgate.jobs.batches import PAGE_ITEMS, SAME_ATTEMPT, is_reused
 from modelgate.jobs.failures import OWN, standard_message, status_of_class
 from modelgate.jobs.pricing import route_of
 from modelgate.jobs.records import has_output, item_id, output_folder
@@ -25,6 +25,7 @@ from modelgate.jobs.tables import batches, items, jobs, outcomes
 from modelgate.money import format_money
 from modelgate.providers.base import Failure, Progress, ProviderError, Unknown
 from modelgate.routing import Target
+from modelgate.store.lookups import Lookup, any_row
 from modelgate.store.sql import Record
 
 NULL = Raw(b"null")
@@ -85,7 +86,7 @@ class ItemReader:
             outcome.customer_saved if self.in_customer_price else outcome.saved,
             outcome.live,
             *(item.reply_form, outcome.blob, outcome.start, outcome.length),
-        ).outerjoin_from(items, outcomes, OUTCOME_OF_ITEM)
+        ).select_from(Lookup(items, outcomes, SAME_ATTEMPT, isouter=True))
         is_last_attempt = func.coalesce(outcome.retried, 0) == 0
         query = query.where(item.job == self.job.no, is_last_attempt, *only)
         return conn.execute(query.order_by(item.position).limit(limit)).all()
@@ -259,7 +260,7 @@ def _contents(gate: Gateway, batch: Record, file: ResultFile, rows: Sequence[Rec
 def _not_superseded(later_jobs: Sequence[Record]) -> ColumnElement[Any]:
     later = outcomes.alias("later")
     same_item = (later.c.job.in_([job.no for job in later_jobs]), later.c.position == items.c.position)
-    return select(later.c.job).where(*same_item, later.c.retried == 0).limit(1).scalar_subquery().is_(None)
+    return ~any_row(*same_item, later.c.retried == 0)
 
 
 def _with_retries(conn: Connection, caller: Caller, job: Record) -> list[Record]:
@@ -279,7 +280,7 @@ def _batches_of(conn: Connection, job: Record) -> Sequence[Record]:
         outcomes.c.job == job.no,
         outcomes.c.position.between(batches.c.first_position, batches.c.last_position),
     )
-    ended_some = select(outcomes.c.job).where(*in_range, outcomes.c.batch == batches.c.no).exists()
+    ended_some = any_row(*in_range, outcomes.c.batch == batches.c.no)
     return conn.execute(
         select(batches).where(batches.c.job == job.no, ended_some).order_by(batches.c.first_position)
     ).all()

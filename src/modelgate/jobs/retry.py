@@ -11,7 +11,7 @@ from modelgate.accounts.access import Caller
 from modelgate.dialects.types import Body
 from modelgate.errors import Conflict, Problem
 from modelgate.gateway import Gateway
-from modelgate.jobs.batches import OUTCOME_OF_ITEM, PAGE_ITEMS
+from modelgate.jobs.batches import ENDED_ITEMS, PAGE_ITEMS
 from modelgate.jobs.drafts import new_job, quote_and_submit, tidy
 from modelgate.jobs.editing import Reply, editing
 from modelgate.jobs.manifest import BadLine, chunks_of_list, read_line
@@ -20,6 +20,7 @@ from modelgate.jobs.records import find_job, has_input, require_status
 from modelgate.jobs.states import ENDED, Status
 from modelgate.jobs.stored_lines import stored_lines
 from modelgate.jobs.tables import items, jobs, outcomes
+from modelgate.store.lookups import any_row
 from modelgate.store.sql import Record
 
 T = TypeVar("T")
@@ -48,7 +49,7 @@ async def retry_job(gate: Gateway, caller: Caller, job_id: str, retry: Retry, re
             chunks = chunks_of_list(*await gate.db.read(_place_corrected, old, retry.corrected))
         elif has_input(old):
             classes = retry.error_classes or USUAL_CLASSES + (("validation",) if "model" in retry.options else ())
-            chunks = stored_lines(gate, old, OUTCOME_OF_ITEM, _retryable(old), outcomes.c.error_class.in_(classes))
+            chunks = stored_lines(gate, old, _retryable(old), outcomes.c.error_class.in_(classes), source=ENDED_ITEMS)
         else:
             raise Conflict("content_erased", "This job's prompts are not stored. Send the items to retry as `items`.")
         async with new_job(gate, caller, _options(caller, old, retry), chunks) as (lease, job):
@@ -69,8 +70,7 @@ def _options(caller: Caller, old: Record, retry: Retry) -> dict[str, Any]:
 
 def _retryable(old: Record) -> ColumnElement[bool]:
     later = items.alias("later")
-    retried_in = select(later.c.job).where(later.c.retry_of_job == old.no, later.c.position == items.c.position)
-    is_unretried = retried_in.scalar_subquery().is_(None)
+    is_unretried = ~any_row(later.c.retry_of_job == old.no, later.c.position == items.c.position)
     return and_(items.c.job == old.no, outcomes.c.retried == 0, outcomes.c.status != "completed", is_unretried)
 
 
@@ -87,7 +87,7 @@ def _place_corrected(conn: Connection, old: Record, lines: Sequence[msgspec.Raw]
         if unplaced.setdefault(custom_id, (number, request))[0] != number:
             problems.append(_not_retryable(number, custom_id))
     placed: dict[int, bytes] = {}
-    ended = select(*items.c["custom_id", "position", "model"]).join(outcomes, OUTCOME_OF_ITEM)
+    ended = select(*items.c["custom_id", "position", "model"]).select_from(ENDED_ITEMS)
     retryable = ended.where(_retryable(old)).execution_options(yield_per=PAGE_ITEMS)
     for custom_id, position, model in conn.execute(retryable):
         if custom_id in unplaced:

@@ -11,7 +11,7 @@ from modelgate.accounts.access import Owner
 from modelgate.alerts import raise_alert
 from modelgate.billing.ledger import LOSS, Book
 from modelgate.jobs.batches import (
-    ITEM_OF_OUTCOME,
+    SAME_ATTEMPT,
     add_batch,
     add_live_batch,
     change_batch,
@@ -28,6 +28,7 @@ from modelgate.jobs.step import BatchStep, done
 from modelgate.jobs.tables import items, outcomes
 from modelgate.jobs.tallies import count_job
 from modelgate.money import Money
+from modelgate.store.lookups import Lookup
 from modelgate.store.rows import insert_many
 from modelgate.store.sql import Record
 from modelgate.totals.counting import ErrorCounts
@@ -219,7 +220,7 @@ def _loss_entries(in_page: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
 def _add_next_attempts(conn: Connection, in_page: ColumnElement[bool]) -> None:
     of_first_attempt = ("attempt", "retry_of_job", "retry_of_attempt", "indexed_job")
     same = [column for column in items.c if column.name not in of_first_attempt]
-    again = select(*same, items.c.attempt + 1).join_from(outcomes, items, ITEM_OF_OUTCOME)
+    again = select(*same, items.c.attempt + 1).select_from(Lookup(outcomes, items, SAME_ATTEMPT))
     conn.execute(insert(items).from_select([*same, items.c.attempt], again.where(in_page, outcomes.c.retried == 1)))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Sequence
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, FromClause, select
 
 from modelgate.gateway import Gateway
 from modelgate.jobs.batches import PAGE_ITEMS
@@ -14,11 +14,13 @@ from modelgate.jobs.tables import items
 from modelgate.store.sql import Record
 
 
-async def stored_lines(gate: Gateway, job: Record, *only: ColumnElement[bool]) -> AsyncIterator[Chunk]:
+async def stored_lines(
+    gate: Gateway, job: Record, *only: ColumnElement[bool], source: FromClause = items
+) -> AsyncIterator[Chunk]:
     """Each is numbered by its position."""
 
     def page_after(conn: Connection, position: int) -> Sequence[Record]:
-        query = select(*items.c["position", "custom_id", "model", "blob", "start", "length"])
+        query = select(*items.c["position", "custom_id", "model", "blob", "start", "length"]).select_from(source)
         chosen = (items.c.job == job.no, items.c.position.between(position + 1, job.last_position), *only)
         return conn.execute(query.where(*chosen).order_by(items.c.position).limit(PAGE_ITEMS)).all()
 

@@ -12,17 +12,15 @@ from modelgate.jobs.batches import PAGE_ITEMS
 from modelgate.jobs.preflight import MAX_PROBLEMS
 from modelgate.jobs.records import change_job
 from modelgate.jobs.tables import items
+from modelgate.store.lookups import any_row
 from modelgate.store.prepared import Prepared
 from modelgate.store.sql import Record
 from modelgate.store.tasks import Lease
 
 _earlier = items.alias("earlier").c
 _IS_NEW = (items.c.job == bindparam("job"), items.c.position > bindparam("after"))
-_WAS_APPENDED = (bindparam("after") > 0) & (
-    select(_earlier.custom_id)
-    .where(_earlier.indexed_job == bindparam("job"), _earlier.custom_id == items.c.custom_id)
-    .scalar_subquery()
-    .is_not(None)
+_WAS_APPENDED = (bindparam("after") > 0) & any_row(
+    _earlier.indexed_job == bindparam("job"), _earlier.custom_id == items.c.custom_id
 )
 _ANY_REPEAT = Prepared(
     select(items.c.custom_id)

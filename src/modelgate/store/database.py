@@ -155,7 +155,7 @@ def _postgres_engine(url: URL, isolation: str) -> Engine:
         connect_args={"connect_timeout": 5, "tcp_user_timeout": 30_000},
     )
     # A plan that must use what is off looks so costly that it would be compiled, which takes longer than running it.
-    _on_connect(engine, "".join(f"SET enable_{plan} = off;" for plan in BULK_PLANS) + "SET jit = off; COMMIT")
+    _on_connect(engine, "".join(f"SET {plan} = 0;" for plan in BULK_PLANS) + "SET jit = off; COMMIT")
     return engine
 
 

@@ -7,9 +7,15 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 Record = Row[*tuple[Any, ...]]
 
-# Off on PostgreSQL, which then follows indexes as SQLite does. It knows nothing of a new job, keeps a plan while one
-# job makes the table a thousand times larger, and with these would read a whole job for each page.
-BULK_PLANS = ("seqscan", "bitmapscan", "hashjoin", "mergejoin")
+# Each is set to 0 on PostgreSQL, which then follows indexes as SQLite does. It knows nothing of a new job, keeps a plan
+# while one job makes the table a thousand times larger, and with these would read a whole job for each page.
+BULK_PLANS = (
+    "enable_seqscan",
+    "enable_bitmapscan",
+    "enable_hashjoin",
+    "enable_mergejoin",
+    "max_parallel_workers_per_gather",
+)
 
 
 def upsert(conn: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
@@ -18,9 +24,10 @@ def upsert(conn: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
 
 
 def allow_bulk_plans(conn: Connection) -> None:
-    """For a transaction that means to read whole tables."""
+    """For a transaction that means to read whole tables, and each only once."""
     if conn.dialect.name == "postgresql":
-        conn.exec_driver_sql("".join(f"SET LOCAL enable_{plan} = on;" for plan in BULK_PLANS))
+        allowed = "".join(f"SET LOCAL {plan} TO DEFAULT;" for plan in BULK_PLANS)
+        conn.exec_driver_sql(f"{allowed} SET LOCAL enable_nestloop = off")
 
 
 def total(column: SQLColumnExpression[Any]) -> ColumnElement[int]:
