@@ -132,6 +132,7 @@ class JobSettings(Section):
 
 class LiveSettings(Section):
     max_body_bytes: PositiveInt = 32_000_000
+    max_open_bytes: PositiveInt = 500_000_000
     timeout_seconds: Seconds = 600
 
 

@@ -8,7 +8,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from modelgate.dialects.types import BadRequest
-from modelgate.errors import Conflict, Outage, Refusal
+from modelgate.errors import Conflict, Outage, Refusal, TooManyRequests
 from modelgate.inference.asks import Ask, Form, named_model, read_ask
 from modelgate.inference.background import pack_prompt
 from modelgate.inference.changes import Admit, Refused, Stale
@@ -22,8 +22,12 @@ from modelgate.inference.streaming import Listener, stream
 from modelgate.inference.tables import requests
 from modelgate.inference.ticket import NoAnswer, Ticket
 from modelgate.money import Money
+from modelgate.room import Room
 from modelgate.store.receipts import receipt_key
 
+# A body is in memory three times over while its call is open, so those above this size share `max_open_bytes`.
+LARGE_BODY_BYTES = 250_000
+ROOM_WAIT_SECONDS = 30
 FIRST_TWIN_PAUSE_SECONDS = 0.01
 LONGEST_TWIN_PAUSE_SECONDS = 0.5
 
@@ -39,6 +43,9 @@ class Call(Struct, gc=False):
 
 class Line(Listener, Protocol):
     """The connection to a caller."""
+
+    async def most_bytes(self, read_up_to: int) -> int:
+        """How large the body can be, after reading about so much of it."""
 
     async def read(self) -> bytes: ...
 
@@ -58,11 +65,28 @@ class Calls:
         self._desk = desk
         self._gate = desk.gate
         self._passes = Passes(desk.gate)
+        self._room = Room(desk.gate.config.live.max_open_bytes)
 
     async def serve(self, call: Call, line: Line) -> Outcome:
         """Raises Refusal, BadRequest or NoAnswer, and then nothing is held or billed."""
         # The key comes first, so that a stranger's body is never read.
         key = self._passes.remembered(call.credentials) or await self._passes.load(call.credentials)
+        size = await line.most_bytes(LARGE_BODY_BYTES)
+        if size <= LARGE_BODY_BYTES:
+            return await self._answer(call, line, key)
+        await self._wait_for_room(key.owner.tenant_id)
+        with self._room.taken(key.owner.tenant_id, size):
+            return await self._answer(call, line, key)
+
+    async def _wait_for_room(self, tenant_id: str) -> None:
+        try:
+            async with asyncio.timeout(ROOM_WAIT_SECONDS):
+                await self._room.wait(tenant_id)
+        except TimeoutError:
+            message = "Too many calls with large bodies are open on this node. Send fewer at once, or try again soon."
+            raise TooManyRequests("too_many_large_calls", message, retry_after=1) from None
+
+    async def _answer(self, call: Call, line: Line, key: Pass) -> Outcome:
         body = await line.read()
         while True:
             try:

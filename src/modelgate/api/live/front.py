@@ -70,28 +70,38 @@ class LiveFront:
 
 
 class HttpLine:
-    __slots__ = ("_declared_bytes", "_max_bytes", "_receive", "_send", "has_begun", "request_id")
-
     def __init__(self, request_id: str, receive: Receive, send: Send, declared_bytes: int, max_bytes: int) -> None:
         self.request_id, self._receive, self._send = request_id, receive, send
         self._declared_bytes, self._max_bytes = declared_bytes, max_bytes
+        self._pieces: list[bytes] = []
+        self._size = 0
+        self._has_more = True
         self.has_begun = False
 
+    async def most_bytes(self, read_up_to: int) -> int:
+        while self._has_more and max(self._size, self._declared_bytes) <= min(read_up_to, self._max_bytes):
+            await self._read_piece()
+        if max(self._size, self._declared_bytes) > self._max_bytes:
+            raise TooLarge("body_too_large", f"This body may have at most {self._max_bytes:,} bytes.")
+        return (self._declared_bytes or self._max_bytes) if self._has_more else self._size
+
     async def read(self) -> bytes:
-        pieces, size = [], 0
-        while max(size, self._declared_bytes) <= self._max_bytes:
-            try:
-                async with asyncio.timeout(BODY_IDLE_SECONDS):
-                    message = await self._receive()
-            except TimeoutError:
-                raise Invalid("body_stalled", f"No more of the body came for {BODY_IDLE_SECONDS} seconds.") from None
-            if "body" not in message:
-                raise Invalid("body_cut_short", "The connection closed before the body ended.")
-            pieces.append(message["body"])
-            size += len(pieces[-1])
-            if not message["more_body"] and size <= self._max_bytes:
-                return b"".join(pieces)
-        raise TooLarge("body_too_large", f"This body may have at most {self._max_bytes:,} bytes.")
+        if self._has_more:
+            await self.most_bytes(self._max_bytes)
+        pieces, self._pieces = self._pieces, []
+        return b"".join(pieces)
+
+    async def _read_piece(self) -> None:
+        try:
+            async with asyncio.timeout(BODY_IDLE_SECONDS):
+                message = await self._receive()
+        except TimeoutError:
+            raise Invalid("body_stalled", f"No more of the body came for {BODY_IDLE_SECONDS} seconds.") from None
+        if "body" not in message:
+            raise Invalid("body_cut_short", "The connection closed before the body ended.")
+        self._pieces.append(message["body"])
+        self._size += len(message["body"])
+        self._has_more = message["more_body"]
 
     async def begin_stream(self) -> None:
         self.has_begun = True
