@@ -55,6 +55,7 @@ async def run_and_read(world, acme, prompts, between_steps=lambda: None):
     between_steps()
     await world.finish(job)
     between_steps()
+    assert len(await acme.all(f"{job.path}/items", status="failed", limit=5)) == len(prompts)
     await world.finish(await job.retry())
     between_steps()
     assert {result["status"] for result in await job.results(include_retries="true")} == {"completed"}

@@ -3,17 +3,22 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from sqlalchemy import ColumnElement, FromClause, case, select
+from sqlalchemy import ColumnElement, FromClause, Subquery, case, select
 
 from modelgate.accounts.access import Caller
 from modelgate.inference.tables import requests
 
 _renamed = {"model": "asked_model", "route": "model", "provider": "account"}
-# Requests, with their columns named as the totals' are.
-REQUESTS = select(
-    *(column.label(_renamed.get(column.name, column.name)) for column in requests.c),
-    case((requests.c.is_async, "async"), else_="live").label("kind"),
-).subquery("named_requests")
+
+
+def named_requests(source: FromClause) -> Subquery:
+    """The requests in `source`, with their columns named as the totals' are."""
+    columns = (column.label(_renamed.get(column.name, column.name)) for column in requests.c)
+    kind = case((requests.c.is_async, "async"), else_="live").label("kind")
+    return select(*columns, kind).select_from(source).subquery("named_requests")
+
+
+REQUESTS = named_requests(requests)
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,11 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, FromClause, Select, Subquery, case, func, literal, select, union_all
 
-from modelgate.analytics.selection import REQUESTS, Selection
+from modelgate.analytics.selection import Selection, named_requests
 from modelgate.inference.tables import requests
 from modelgate.inference.tallies import GONE
 from modelgate.settings import Config
+from modelgate.store.lookups import Lookup
 from modelgate.store.sql import total
 from modelgate.totals.tables import MEASURES, OWNER, daily_totals, job_totals
 
@@ -21,8 +22,10 @@ SUMS = (*UNPRICED, *PRICED, "resold")
 
 # By their two partial indexes, so that no ended request is read.
 _open_ids = union_all(
-    *(select(requests.c.id).where(mark.is_not(None)) for mark in (requests.c.node, requests.c.due_at))
-)
+    select(requests.c.id).where(requests.c.node.is_not(None)),
+    select(requests.c.id).where(requests.c.due_at.is_not(None), requests.c.node.is_(None)),
+).subquery()
+_OPEN_REQUESTS = named_requests(Lookup(_open_ids, requests, requests.c.id == _open_ids.c.id))
 
 
 def sums(config: Config, chosen: Selection, by: Sequence[str]) -> Query:
@@ -56,7 +59,7 @@ def _rows(table: FromClause, chosen: Selection, by: Sequence[str], day: str = "d
 
 
 def _open_requests(config: Config, chosen: Selection, by: Sequence[str]) -> Query:
-    row = REQUESTS.c
+    row = _OPEN_REQUESTS.c
     kinds = {name: provider.kind for name, provider in config.providers.items()}
     columns: dict[str, ColumnElement[Any]] = {
         **{name: func.coalesce(row[name], "") for name in OWNER},
@@ -66,7 +69,7 @@ def _open_requests(config: Config, chosen: Selection, by: Sequence[str]) -> Quer
         "estimated": row[chosen.price("estimated_cost")],
         "held": row[chosen.price("reserved")],
     }
-    return _shaped(columns, by).where(row.id.in_(_open_ids), *chosen.rows_of(REQUESTS))
+    return _shaped(columns, by).where(*chosen.rows_of(_OPEN_REQUESTS))
 
 
 def _shaped(columns: Mapping[str, ColumnElement[Any]], by: Sequence[str]) -> Query:

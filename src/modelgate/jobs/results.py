@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from cryptography.fernet import InvalidToken
 from msgspec import Raw, Struct
-from sqlalchemy import ColumnElement, Connection, and_, func, select
+from sqlalchemy import ColumnElement, Connection, FromClause, and_, func, select
 
 from modelgate.accounts.access import Caller
 from modelgate.errors import Outage
@@ -75,7 +75,9 @@ class ItemReader:
     def rows(self, conn: Connection, after: int, limit: int, *only: ColumnElement[bool]) -> Sequence[Record]:
         return self._read(conn, limit, items.c.position.between(after + 1, self.job.last_position), *only)
 
-    def _read(self, conn: Connection, limit: int, *only: ColumnElement[bool]) -> Sequence[Record]:
+    def _read(
+        self, conn: Connection, limit: int, *only: ColumnElement[bool], source: FromClause = items
+    ) -> Sequence[Record]:
         item, outcome = items.c, outcomes.c
         query = select(
             *(item.position, item.attempt, item.custom_id, item.request_hash, item.retry_of_attempt),
@@ -86,7 +88,7 @@ class ItemReader:
             outcome.customer_saved if self.in_customer_price else outcome.saved,
             outcome.live,
             *(item.reply_form, outcome.blob, outcome.start, outcome.length),
-        ).select_from(Lookup(items, outcomes, SAME_ATTEMPT, isouter=True))
+        ).select_from(Lookup(source, outcomes, SAME_ATTEMPT, isouter=True))
         is_last_attempt = func.coalesce(outcome.retried, 0) == 0
         query = query.where(item.job == self.job.no, is_last_attempt, *only)
         return conn.execute(query.order_by(item.position).limit(limit)).all()
@@ -100,9 +102,9 @@ class ItemReader:
             has_class = outcome.error_class == error_class if error_class else outcome.error_class.is_not(None)
             has_status = outcome.status == (status or status_of_class(error_class or ""))
             found = select(outcome.position).where(outcome.job == job.no, has_status, has_class, outcome.retried == 0)
-            found = found.where(outcome.position > after).order_by(outcome.position).limit(limit)
-            positions = conn.scalars(found).all()
-            return self._read(conn, limit, items.c.position.in_(positions)) if positions else ()
+            page = found.where(outcome.position > after).order_by(outcome.position).limit(limit).subquery()
+            its_item = and_(items.c.job == job.no, items.c.position == page.c.position)
+            return self._read(conn, limit, source=Lookup(page, items, its_item))
         if status == "completed":
             return self.rows(conn, after, limit, outcomes.c.status == status) if job.completed else ()
         if status != "pending" or job.submitted_at is None:

@@ -130,11 +130,12 @@ def _count_items(tally: Tally, page: list[Outcome], unhappy: list[Outcome], is_r
 
 
 def outcomes_in(batch: Record, page: list[Outcome]) -> ColumnElement[bool]:
-    if batch.live:  # its items end in any order, so its pages overlap
-        positions = outcomes.c.position.in_([outcome.position for outcome in page])
-    else:
-        positions = outcomes.c.position.between(page[0].position, page[-1].position)
-    return and_(outcomes.c.job == batch.job, positions, outcomes.c.batch == batch.no)
+    positions = [outcome.position for outcome in page]
+    # With a list alone, PostgreSQL may read all of a new job to find them.
+    in_range = outcomes.c.position.between(min(positions), max(positions))
+    own = and_(outcomes.c.job == batch.job, in_range, outcomes.c.batch == batch.no)
+    # Live calls end in any order, so their pages overlap.
+    return own & outcomes.c.position.in_(positions) if batch.live else own
 
 
 def close_batch(conn: Connection, step: BatchStep, is_fault: bool, answered: int = 0) -> None:
