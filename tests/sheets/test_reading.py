@@ -200,3 +200,20 @@ def test_a_missing_library_is_named_with_its_extra(monkeypatch):
     monkeypatch.setattr("modelgate.sheets.plan.find_spec", lambda name: None)
     with pytest.raises(BadTable, match=re.escape("needs pyarrow. Install Model Gate with its extra `tables`")):
         prompts(b"", "parquet")
+
+
+@pytest.mark.parametrize("missing", [None, {}, "text"])
+@pytest.mark.parametrize("key", ["title", "items"])
+def test_a_missing_key_never_gives_the_python_method_of_its_name(missing, key):
+    content = saved([{"book": {key: "a"}}, {"book": missing}], "jsonl")
+    for lookup in f"book.{key}", f"book['{key}']", f"book.{key} | upper", f"[book] | map(attribute='{key}') | join":
+        with pytest.raises(BadTable, match=f"fails on row 2.*{key}"):
+            prompts(content, "jsonl", "{{ " + lookup + " }}")
+    assert prompts(content, "jsonl", "{{ book." + key + " | default('none') }}") == ["a", "none"]
+
+
+def test_methods_can_be_called_and_a_filtered_list_is_printed_as_a_list():
+    content = saved([{"order": {"items": ["a", "b"], "title": "x"}}], "jsonl")
+    assert prompts(content, "jsonl", "{{ order.items | map('upper') }} {{ order.title.title() }}") == ['["A","B"] X']
+    loop = "{% for key, _ in order.items() %}{{ loop.index }}{{ key }}{% endfor %}"
+    assert prompts(content, "jsonl", loop) == ["1items2title"]

@@ -1,10 +1,12 @@
 """Prompt templates: Jinja in its sandbox, over a row's values as text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from inspect import isroutine
 from typing import Any
 
 from jinja2 import StrictUndefined, TemplateSyntaxError, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.visitor import NodeTransformer
 
 from modelgate.sheets.cells import Formula, as_text, as_texts
 from modelgate.sheets.plan import BadTable
@@ -15,12 +17,33 @@ SPACES_HINT = "A column with spaces in its name is {{ first_name }} or {{ row['f
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
-    def getattr(self, obj: Any, attribute: str) -> Any:
-        """A key comes first, so that `row.items` is the column of that name."""
-        return obj[attribute] if type(obj) is dict and attribute in obj else super().getattr(obj, attribute)
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        """Where a row has no `book.title`, Python's method of that name must not stand in for it."""
+        found = super().getitem(obj, argument)
+        return self.undefined(obj=obj, name=argument) if isroutine(found) else found
 
 
-_JINJA = _Sandbox(undefined=StrictUndefined, finalize=as_text, keep_trailing_newline=True)
+class _DotsAsKeys(NodeTransformer):
+    """`order.items` is the key of that name, and only `order.items()` is the method."""
+
+    def visit_Call(self, node: nodes.Call) -> nodes.Node:
+        called = node.node
+        self.generic_visit(node)
+        if isinstance(called, nodes.Getattr):
+            node.node = called
+        return node
+
+    def visit_Getattr(self, node: nodes.Getattr) -> nodes.Node:
+        self.generic_visit(node)
+        return nodes.Getitem(node.node, nodes.Const(node.attr), node.ctx, lineno=node.lineno)
+
+
+def _printed(value: Any) -> str:
+    """Filters such as `map` and `reverse` give an iterator, which stands for a list."""
+    return as_text(list(value) if isinstance(value, Iterator) else value)
+
+
+_JINJA = _Sandbox(undefined=StrictUndefined, finalize=_printed, keep_trailing_newline=True)
 # With none of Jinja's own names, a column may be called `range` or `namespace`, and is missed when it is not there.
 _HELPERS = {name: _JINJA.globals[name] for name in ("range", "dict", "namespace")}
 _JINJA.globals.clear()
@@ -32,7 +55,7 @@ class Template:
         try:
             tree = _JINJA.parse(source)
             variables = meta.find_undeclared_variables(tree)
-            self._compiled = _JINJA.from_string(source)
+            self._compiled = _JINJA.from_string(_DotsAsKeys().visit(_JINJA.parse(source)).set_environment(_JINJA))
         except TemplateSyntaxError as error:
             place = f"The {field} is not a valid template, at its line {error.lineno}"
             raise BadTable(f"{place}: {str(error.message).rstrip('.')}. {SPACES_HINT}", field) from None
