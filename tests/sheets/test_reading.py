@@ -142,9 +142,33 @@ def test_the_sheet_with_the_columns_is_read_unless_one_is_named():
         prompts(content, "xlsx", sheet="July")
 
 
-def test_a_number_shown_with_leading_zeros_keeps_them():
-    content = workbook(lambda book: setattr(book.active["A2"], "number_format", "00000"), Sheet=[["text"], [501]])
-    assert prompts(content, "xlsx") == ["00501"]
+def formatted(number, code):
+    return workbook(lambda book: setattr(book.active["A2"], "number_format", code), Sheet=[["text"], [number]])
+
+
+@pytest.mark.parametrize(
+    ("number", "code", "shown"),
+    [
+        (501, "00000", "00501"),
+        (123456, "00000;@", "123456"),
+        (5011234, r"00000\-0000", "00501-1234"),
+        (12345678, '000"-"00"-"0000', "012-34-5678"),
+        (5, "0.00", "5"),
+    ],
+)
+def test_a_number_shown_with_leading_zeros_keeps_them(number, code, shown):
+    assert prompts(formatted(number, code), "xlsx") == [shown]
+
+
+@pytest.mark.parametrize(
+    ("style", "number", "text"), [(31, 46389, "2027-01-02"), (57, 46389, "2027-01-02"), (32, 0.5, "12:00:00")]
+)
+def test_dates_saved_by_an_east_asian_excel_are_dates(style, number, text):
+    out = io.BytesIO()
+    with ZipFile(io.BytesIO(formatted(number, "mm-dd-yy"))) as old, ZipFile(out, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b'numFmtId="14"', b'numFmtId="%d"' % style))
+    assert prompts(out.getvalue(), "xlsx") == [text]
 
 
 def with_sheet_xml(change):

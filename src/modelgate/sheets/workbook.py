@@ -29,6 +29,8 @@ MAX_ROWS = 1_048_576
 PIECE_BYTES = 1 << 16
 ESCAPE = re.compile(r"_x([0-9A-Fa-f]{4})_")
 SPAN = struct.Struct("QQ")
+# A workbook names these dates and times by number alone, and openpyxl does not know them.
+EAST_ASIAN_FORMATS = dict.fromkeys((*range(27, 37), *range(50, 59)), "yyyy-mm-dd")
 
 
 class SheetRow(NamedTuple):
@@ -186,15 +188,15 @@ class Workbook:
         """By style: what turns a stored number into the value that it stands for."""
         styles = self._tree(path)
         own = {int(node.attrib["numFmtId"]): node.attrib["formatCode"] for node in styles.iterfind("{*}numFmts/*")}
-        codes = {**BUILTIN_FORMATS, **own}
+        codes = {**BUILTIN_FORMATS, **EAST_ASIAN_FORMATS, **own}
         converters: dict[str, Callable[[Any], Any]] = {}
         for index, style in enumerate(styles.iterfind("{*}cellXfs/{*}xf")):
             code = codes.get(int(style.get("numFmtId", 0)), "")
             if is_date_format(code):
                 epoch = MAC_EPOCH if is_1904 else WINDOWS_EPOCH
                 converters[str(index)] = partial(_moment, epoch, is_timedelta_format(code))
-            elif re.fullmatch("00+", code):
-                converters[str(index)] = partial(_zero_padded, len(code))
+            elif digits := re.fullmatch(r"(0[0 -]*0)(;@)?", re.sub(r'[\\"]', "", code)):
+                converters[str(index)] = partial(_zero_padded, digits[1])
         return converters
 
     def _tree(self, path: str) -> ElementTree.Element:
@@ -232,6 +234,10 @@ def _moment(epoch: datetime, is_duration: bool, number: float) -> Any:
     return moment.date() if isinstance(moment, datetime) and moment.time() == time() else moment
 
 
-def _zero_padded(digits: int, number: float) -> Any:
-    """A postcode is often stored as 501 and shown as 00501."""
-    return f"{number:0{digits}}" if type(number) is int else number
+def _zero_padded(pattern: str, number: float) -> Any:
+    """A postcode is often stored as 501 and shown as 00501, or stored as 5011234 and shown as 00501-1234."""
+    if type(number) is not int:
+        return number
+    places = pattern.count("0")
+    digits = f"{number:0{places}}"
+    return digits[:-places] + pattern.replace("0", "{}").format(*digits[-places:])
