@@ -147,3 +147,24 @@ def test_a_limit_takes_the_first_rows_and_an_empty_prompt_is_skipped(form):
     assert column(found, "answer")[2:600] == column(rows, "text")[2:600]
     assert column(found, "status")[:3] == ["completed", "skipped", "completed"]
     assert column(found, "status")[600:] == ([None] * 100 if form == "xlsx" else [])
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [{"a": 1.5}, {"a": True}],
+        [[0.5], [2**53 + 1]],
+        [{f"key {number}": 1} for number in range(1100)],
+        [json.loads("[" * 60 + "1" + "]" * 60)],
+    ],
+    ids=["true among floats", "a long integer among floats", "keys that differ in each row", "deep lists"],
+)
+def test_nested_values_that_no_parquet_type_suits_become_json_text(values):
+    written = answered(saved(with_ids(values), "jsonl"), "jsonl", "parquet", "{{ id }}")
+    assert json.dumps(list(map(json.loads, column(loaded(written, "parquet"), "value")))) == json.dumps(values)
+
+
+def test_regular_lists_and_objects_keep_their_shape_in_parquet():
+    values = [{"id": 2**60, "scores": [0.5, 1], "ok": True}, None]
+    written = answered(saved(with_ids(values), "jsonl"), "jsonl", "parquet", "{{ id }}")
+    assert column(loaded(written, "parquet"), "value") == values

@@ -1,6 +1,7 @@
 """Parquet."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import date, datetime
 from functools import partial
@@ -27,6 +28,10 @@ ADDED_TYPES = {
     "money": pa.decimal128(20, 10),
     "vector": pa.list_(pa.float64()),
 }
+# Objects whose keys differ from row to row would give every row a field for each key.
+MAX_NESTED_FIELDS = 1000
+MAX_NESTING = 32  # readers refuse a schema that is much deeper
+LONG_INTEGER = "long integer"
 UNREADABLE = (pa.ArrowException, OSError)
 
 
@@ -115,25 +120,35 @@ def _added_array(values: Sequence[Any], column: Added) -> Any:
 def _column_types(table: Table) -> list[Any]:
     """For each column, the type that holds all of its values; text where there is none."""
     types = [pa.null()] * len(table.header)
-    has_long_integers: set[int] = set()
+    shapes = [_Shape() for _ in types]
     for page in table.pages():
         for index, so_far in enumerate(types):
             if so_far != TEXT:
                 values = page.column(index)
-                types[index] = _widened(so_far, values)
-                if _has_long_integer(values):
-                    has_long_integers.add(index)
-    for index, kind in enumerate(types):
-        # A float would round a long integer, and Parquet has no empty objects.
-        if kind == pa.null() or "struct<>" in str(kind) or (index in has_long_integers and "double" in str(kind)):
-            types[index] = TEXT
-    return types
+                types[index] = _widened(so_far, values) if shapes[index].takes(values) else TEXT
+    # Parquet has no empty objects.
+    return [TEXT if kind == pa.null() or "struct<>" in str(kind) else kind for kind in types]
 
 
-def _has_long_integer(value: Any) -> bool:
-    if isinstance(value, list | dict):
-        return any(map(_has_long_integer, value.values() if isinstance(value, dict) else value))
-    return type(value) is int and abs(value) > EXACT_FLOATS
+class _Shape:
+    """The kinds of value that a column has had, at each place in its lists and objects."""
+
+    def __init__(self) -> None:
+        self._kinds: defaultdict[tuple[str | None, ...], set[Any]] = defaultdict(set)
+
+    def takes(self, values: Iterable[Any], place: tuple[str | None, ...] = ()) -> bool:
+        """False where Arrow would change a value, or make a type too big to use."""
+        kinds = self._kinds[place]
+        if len(self._kinds) > MAX_NESTED_FIELDS or len(place) > MAX_NESTING:
+            return False
+        for value in values:
+            kinds.add(LONG_INTEGER if type(value) is int and abs(value) > EXACT_FLOATS else type(value))
+            if isinstance(value, list) and not self.takes(value, (*place, None)):
+                return False
+            if isinstance(value, dict) and not all(self.takes([inner], (*place, key)) for key, inner in value.items()):
+                return False
+        # Among floats, Arrow rounds a long integer, and turns true into 1.0.
+        return float not in kinds or kinds.isdisjoint((LONG_INTEGER, bool))
 
 
 def _widened(so_far: Any, values: list[Any]) -> Any:
