@@ -168,3 +168,8 @@ def test_regular_lists_and_objects_keep_their_shape_in_parquet():
     values = [{"id": 2**60, "scores": [0.5, 1], "ok": True}, None]
     written = answered(saved(with_ids(values), "jsonl"), "jsonl", "parquet", "{{ id }}")
     assert column(loaded(written, "parquet"), "value") == values
+
+
+def test_a_bad_row_far_past_the_limit_does_not_withhold_answers_that_were_paid_for():
+    content = workbook(Sheet=[["text"], *[[1]] * 600, ["a", "stray"]])
+    assert column(loaded(answered(content, "xlsx", "parquet", limit=2), "parquet"), "text") == [1, 1]

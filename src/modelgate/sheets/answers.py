@@ -46,7 +46,8 @@ class Answers:
             if form == "parquet":
                 from modelgate.sheets.parquet import write_parquet
 
-                write_parquet(table, added, answered, out, is_all_text=self._questions.plan.format in ("csv", "tsv"))
+                is_all_text = self._questions.plan.format in ("csv", "tsv")
+                write_parquet(table, self._questions.pages(), added, answered, out, is_all_text)
             elif form == "xlsx":
                 from modelgate.sheets.xlsx_out import write_xlsx
 

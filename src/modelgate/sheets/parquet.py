@@ -77,11 +77,14 @@ def _values(batch: Any, index: int) -> list[Any]:
         raise _unreadable(error) from None
 
 
-def write_parquet(table: Table, added: Sequence[Added], answered: Answered, out: BinaryIO, is_all_text: bool) -> None:
+def write_parquet(
+    table: Table, pages: Iterable[Page], added: Sequence[Added], answered: Answered, out: BinaryIO, is_all_text: bool
+) -> None:
+    """`pages` are those that `answered` will bring, for a first look at their types."""
     if isinstance(table, ParquetTable):
         own = table.schema
     else:
-        types = [TEXT] * len(table.header) if is_all_text else _column_types(table)
+        types = [TEXT] * len(table.header) if is_all_text else _column_types(table, pages)
         own = pa.schema(zip(table.keys, types, strict=True))
     schema = pa.schema([*own, *(pa.field(column.name, ADDED_TYPES[column.kind]) for column in added)], own.metadata)
     with pq.ParquetWriter(out, schema) as writer:
@@ -117,11 +120,11 @@ def _added_array(values: Sequence[Any], column: Added) -> Any:
     return pa.ListArray.from_arrays(ends, numbers, mask=pa.array([packed is None for packed in values]))
 
 
-def _column_types(table: Table) -> list[Any]:
+def _column_types(table: Table, pages: Iterable[Page]) -> list[Any]:
     """For each column, the type that holds all of its values; text where there is none."""
     types = [pa.null()] * len(table.header)
     shapes = [_Shape() for _ in types]
-    for page in table.pages():
+    for page in pages:
         for index, so_far in enumerate(types):
             if so_far != TEXT:
                 values = page.column(index)
