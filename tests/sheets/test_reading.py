@@ -44,9 +44,11 @@ def test_a_table_as_people_save_it_gives_the_same_result_as_a_clean_one(text):
         ("csv", b"text,more\na\nb,c\n", ["a", "b"]),
         ("csv", b'text\n"' + b"long\n" * 50_000 + b'"\n', ["long\n" * 50_000]),
         ("tsv", b'id\ttext\n1\t"Hi" she said\n2\t"open\n', ['"Hi" she said', '"open']),
+        ("tsv", b'id\ttext\n1\t"open\n2\tb\n3\tis 5"\n', ['"open', "b", 'is 5"']),
+        ("tsv", b'text\n"a\nb"\n', ["a\nb"]),
         ("jsonl", b'\xef\xbb\xbf{"other": 1}\r\n\r\n{"text": "a\xe2\x80\xa8b"}', ["a\u2028b"]),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_odd_but_clear_tables_are_read(form, content, expected):
     assert prompts(content, form) == expected

@@ -3,8 +3,9 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Collection, Generator, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
@@ -94,12 +95,18 @@ class DelimitedTable(Table):
         return header.matches, width > 1, fitting
 
     def _is_plain_tsv(self) -> bool:
-        """Many programs write TSV with no quoting. It shows where quotes do not pair up, yet every line is whole."""
-        with suppress(BadTable):
-            for _ in self._rows(self._dialect):
-                pass
+        """Many programs write TSV with no quoting.
+
+        It shows where every line is whole, yet quotes do not pair up, or would join several such lines into one row.
+        """
+        widths = Counter(len(cells) for _, cells in self._rows(Dialect("\t", has_quotes=False)) if cells)
+        if len(widths) != 1:
             return False
-        return len({len(cells) for _, cells in self._rows(Dialect("\t", has_quotes=False)) if cells}) == 1
+        try:
+            rows = sum(1 for _, cells in self._rows(self._dialect) if cells)
+        except BadTable:
+            return True
+        return rows < widths.total() and 1 not in widths
 
 
 def write_delimited(table: Table, added: Sequence[Added], answered: Answered, out: BinaryIO, delimiter: str) -> None:
