@@ -68,6 +68,7 @@ def test_odd_but_clear_tables_are_read(form, content, expected):
         ("csv", b"id,text\n", "no rows"),
         ("jsonl", b'{"text": "a"}\n{"text": \n', "Line 2 is not a JSON object"),
         ("jsonl", b'[{"text": "a"}]', "no array"),
+        ("jsonl", b'{"text": 1e9999999999999999999999}', "Line 1 has a number"),
         ("xlsx", b"text\na\n", "cannot be read as xlsx"),
         ("parquet", b"text\na\n", "cannot be read as Parquet"),
     ],

@@ -1,7 +1,7 @@
 """JSON Lines: an object on each line, whose keys are the columns."""
 
 from collections.abc import Callable, Iterator, Sequence
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -52,6 +52,8 @@ class JsonLinesTable(Table):
                 if line := line.strip("\ufeff \t\n"):
                     try:
                         yield number, line, decode(line)
+                    except InvalidOperation:
+                        raise BadTable(f"Line {number} has a number whose exponent is out of range.") from None
                     except (msgspec.DecodeError, RecursionError) as error:
                         advice = "JSON Lines has one whole object on each line, with no array around them, and no NaN."
                         raise BadTable(f"Line {number} is not a JSON object ({error}). {advice}") from None
