@@ -4,12 +4,14 @@ import io
 import json
 from datetime import date, datetime
 from decimal import Decimal
+from zipfile import ZipFile
 
 import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from openpyxl.styles import Font
+from openpyxl.worksheet.table import Table
 
 from modelgate.sheets.plan import BadTable
 from tests.sheets.support import FORMATS, answered, column, loaded, prompts, saved, workbook
@@ -173,3 +175,38 @@ def test_regular_lists_and_objects_keep_their_shape_in_parquet():
 def test_a_bad_row_far_past_the_limit_does_not_withhold_answers_that_were_paid_for():
     content = workbook(Sheet=[["text"], *[[1]] * 600, ["a", "stray"]])
     assert column(loaded(answered(content, "xlsx", "parquet", limit=2), "parquet"), "text") == [1, 1]
+
+
+def test_a_filter_takes_in_the_answers_so_that_sorting_keeps_them_beside_their_rows():
+    def filter_both(book):
+        book["Other"].auto_filter.ref = "A1:B2"
+        book["Data"].auto_filter.ref = "A2:B4"
+
+    content = workbook(filter_both, Other=[["x", "y"], [1, 2]], Data=[["Title"], ["id", "text"], [1, "a"], [2, "b"]])
+    written = io.BytesIO(answered(content, "xlsx", limit=1))
+    assert [sheet.auto_filter.ref for sheet in openpyxl.load_workbook(written)] == ["A1:B2", "A2:F4"]
+    names = ZipFile(written).read("xl/workbook.xml")
+    assert b"'Other'!$A$1:$B$2<" in names and b"'Data'!$A$2:$F$4<" in names
+
+
+@pytest.mark.parametrize(("kind", "area"), [(None, "A1:G2"), ("queryTable", "A1:B2")])
+def test_an_excel_table_gains_the_answers_as_columns_unless_a_query_fills_it(kind, area):
+    own = Table(displayName="Reviews", ref="A1:B2", tableType=kind)
+    content = workbook(lambda book: book.active.add_table(own), Sheet=[["id", "text"], [1, "a"]])
+    schema = {"type": "object", "properties": {'"R&D" <é>': {"type": "string"}}}
+    sheet = openpyxl.load_workbook(io.BytesIO(answered(content, "xlsx", schema=schema))).active
+    table = sheet.tables["Reviews"]
+    assert table.ref == table.autoFilter.ref == area
+    assert [(each.id, each.name) for each in table.tableColumns] == [
+        (cell.column, cell.value) for cell in sheet[area][0]
+    ]
+
+
+def test_answers_are_never_put_under_a_merged_cell():
+    def merge(book):
+        for cells in "A1:H1", "B2:C2", "B3:D3", "A4:XFD4":
+            book.active.merged_cells.add(cells)
+
+    content = workbook(merge, Sheet=[["Title"], ["id", "text"], [1, "a"]])
+    sheet = openpyxl.load_workbook(io.BytesIO(answered(content, "xlsx")), read_only=True).active
+    assert [row[:5] for row in sheet.values][1:] == [("id", "text", None, None, "answer"), (1, "a", None, None, "a")]

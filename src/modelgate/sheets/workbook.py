@@ -28,6 +28,8 @@ from modelgate.sheets.plan import BadTable
 MAX_ROWS = 1_048_576
 PIECE_BYTES = 1 << 16
 ESCAPE = re.compile(r"_x([0-9A-Fa-f]{4})_")
+# XML has no place for most control characters. A workbook writes them as _x001B_, and so must escape that form too.
+NEEDS_ESCAPE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 SPAN = struct.Struct("QQ")
 # A workbook names these dates and times by number alone, and openpyxl does not know them.
 EAST_ASIAN_FORMATS = dict.fromkeys((*range(27, 37), *range(50, 59)), "yyyy-mm-dd")
@@ -66,10 +68,11 @@ class Workbook:
         self.prefix = ""  # of the tags in the part that was read last
         with readable():
             self.archive = ZipFile(file)
-            main = dict(self._parts("").values())["officeDocument"]
-            parts, book = self._parts(main), self._tree(main)
+            self.main = main = dict(self.parts("").values())["officeDocument"]
+            parts, book = self.parts(main), self._tree(main)
             sheets = [(sheet, parts[_relation(sheet)]) for sheet in book.iterfind(".//{*}sheet")]
             self.sheets = {sheet.attrib["name"]: path for sheet, (kind, path) in sheets if kind == "worksheet"}
+            self.names = [sheet.attrib["name"] for sheet, _ in sheets]  # with the charts
             self.hidden = {sheet.attrib["name"] for sheet, _ in sheets if sheet.get("state", "visible") != "visible"}
             is_1904 = any(node.get("date1904") in ("1", "true") for node in book.iterfind("{*}workbookPr"))
             paths = dict(parts.values())
@@ -80,6 +83,20 @@ class Workbook:
     def close(self) -> None:
         self._texts.close()
         self._spans.close()
+
+    def parts(self, owner: str) -> dict[str, tuple[str, str]]:
+        """The kind and path of each part that another points to, by the id of that relation."""
+        folder, name = posixpath.split(owner)
+        relations = posixpath.join(folder, "_rels", f"{name}.rels")
+        if relations not in self.archive.namelist():
+            return {}
+        return {
+            node.attrib["Id"]: (
+                posixpath.basename(node.attrib["Type"]),
+                posixpath.normpath(posixpath.join(folder, node.attrib["Target"])).lstrip("/"),
+            )
+            for node in self._tree(relations)
+        }
 
     def rows(self, sheet: str, width: int = 0) -> Iterator[SheetRow]:
         done: list[SheetRow] = []
@@ -202,20 +219,15 @@ class Workbook:
     def _tree(self, path: str) -> ElementTree.Element:
         return ElementTree.fromstring(self.archive.read(path))
 
-    def _parts(self, owner: str) -> dict[str, tuple[str, str]]:
-        """The kind and path of each part that another points to, by the id of that relation."""
-        folder, name = posixpath.split(owner)
-        return {
-            node.attrib["Id"]: (
-                posixpath.basename(node.attrib["Type"]),
-                posixpath.normpath(posixpath.join(folder, node.attrib["Target"])).lstrip("/"),
-            )
-            for node in self._tree(posixpath.join(folder, "_rels", f"{name}.rels"))
-        }
-
 
 def _relation(sheet: ElementTree.Element) -> str:
     return {name.rpartition("}")[2]: value for name, value in sheet.items()}["id"]
+
+
+def escaped(text: str) -> str:
+    if "_x" not in text and text.isprintable():
+        return text
+    return NEEDS_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
 
 
 def _unescaped(text: str) -> str:

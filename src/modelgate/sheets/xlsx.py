@@ -21,6 +21,7 @@ class XlsxTable(Table):
             raise BadTable("The table is empty.")
         self.sheet = max(headers, key=lambda name: headers[name].matches)
         self._header = headers[self.sheet]
+        self.header_number = self._header.row
         super().__init__(self._header.names, self._header.notes)
         if len(headers) > 1:
             self.notes.append(f"Of the sheets {', '.join(map(repr, headers))}, {self.sheet!r} is read.")

@@ -1,10 +1,10 @@
 """Writes xlsx as a stream. A workbook is copied with the answers spliced in, so its formulas and styles stay."""
 
 import re
-import shutil
 from collections.abc import Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
+from functools import partial
 from math import isfinite
 from typing import IO, Any, BinaryIO
 from zipfile import ZIP_DEFLATED, ZipFile
@@ -15,16 +15,15 @@ from openpyxl.utils.datetime import to_excel
 from modelgate.sheets.cells import as_text
 from modelgate.sheets.plan import BadTable
 from modelgate.sheets.table import MAX_COLUMNS, Added, Answered, Page, Table
-from modelgate.sheets.workbook import MAX_ROWS, SheetRow, readable
+from modelgate.sheets.workbook import MAX_ROWS, SheetRow, escaped, readable
 from modelgate.sheets.xlsx import XlsxTable
+from modelgate.sheets.xlsx_ranges import Ranges
 
 MAX_CELL_UNITS = 32_767  # of UTF-16
 EXACT_DIGITS = 15
 # A sheet past 2 GB needs ZIP64, which must be chosen before it is written, and which some programs cannot open.
 ZIP64_FROM_BYTES = 100_000_000
 FIRST_TRUE_DAY = date(1900, 3, 1)  # Excel counts a 29 February 1900
-# XML has no place for most control characters. A workbook writes them as _x001B_, and so must escape that form too.
-NEEDS_ESCAPE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 # These hints of a sheet's and a row's width are optional, and the answers make them wrong.
 SHEET_HINT = re.compile(rb"<(?:\w+:)?dimension\b[^<>]*(?:/>|></[^<>]*>)")
 ROW_HINT = re.compile(rb' spans="[\d: ]*"(?=[^<>]*>)')
@@ -110,24 +109,32 @@ def _copy_workbook(
     table: XlsxTable, added: Sequence[Added], answered: Answered, archive: ZipFile, is_huge: bool
 ) -> None:
     book = table.book
+    with readable():
+        ranges = Ranges(table, [column.name for column in added])
     for path in dict.fromkeys(book.archive.namelist()):
         is_table = path == book.sheets[table.sheet]
         with readable(), book.archive.open(path) as old, archive.open(path, "w", force_zip64=is_huge) as new:
             if is_table:
-                _splice(table, old, new, [table.header_row()], [[column.name] for column in added])
+                splice = partial(_splice, table, old, new, ranges.columns_before)
+                splice([table.header_row()], [[column.name] for column in added])
                 for page, answers in answered:
-                    _splice(table, old, new, page.source, _typed(added, answers))
-            shutil.copyfileobj(old, new)
+                    splice(page.source, _typed(added, answers))
+            new.writelines(ranges.widened(path, old))
 
 
 def _splice(
-    table: XlsxTable, old: IO[bytes], new: IO[bytes], rows: Sequence[SheetRow], columns: Sequence[Sequence[Any]]
+    table: XlsxTable,
+    old: IO[bytes],
+    new: IO[bytes],
+    skipped: int,
+    rows: Sequence[SheetRow],
+    columns: Sequence[Sequence[Any]],
 ) -> None:
     """Copies the sheet's XML up to the end of these rows. The new cells take the place of empty ones."""
     base = old.tell()
     xml, copied = old.read(rows[-1].tail_end - base), 0
     parts: list[bytes] = []
-    cells = _cells([row.number for row in rows], columns, len(table.header), table.book.prefix)
+    cells = _cells([row.number for row in rows], columns, skipped, table.book.prefix)
     for row, more in zip(rows, cells, strict=True):
         parts += xml[copied : row.tail_start - base], more.encode()
         copied = row.tail_end - base
@@ -165,9 +172,7 @@ def _cell(value: Any) -> str:
         if kind in DATE_STYLES and _is_sheet_time(value):
             return f' s="{DATE_STYLES[kind]}"><v>{to_excel(value)}</v></c>'  # type: ignore[no-untyped-call]
     text = as_text(value).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("\r", "&#13;")
-    if "_x" in text or not text.isprintable():
-        text = NEEDS_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
-    return f' t="inlineStr"><is><t xml:space="preserve">{text}</t></is></c>'
+    return f' t="inlineStr"><is><t xml:space="preserve">{escaped(text)}</t></is></c>'
 
 
 def _is_short(number: Decimal) -> bool:
