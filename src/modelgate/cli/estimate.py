@@ -11,8 +11,7 @@ from modelgate.cli.connect import with_gateway
 from modelgate.cli.cost_table import can_run, show_costs
 from modelgate.cli.failures import Failure, Json
 from modelgate.cli.job_views import job_path
-from modelgate.cli.options import AsJson, ConfigFile, Data
-from modelgate.cli.run import Endpoint
+from modelgate.cli.options import AsJson, ConfigFile, Data, Endpoint
 from modelgate.cli.terminal import show_json
 
 if TYPE_CHECKING:
@@ -26,7 +25,7 @@ def estimate(
     models: Annotated[
         list[str] | None, typer.Option("--model", metavar="MODEL", help="Only this model. May be repeated.")
     ] = None,
-    endpoint: Annotated[Endpoint | None, typer.Option(help="The dialect of FILE. Default: by its first line.")] = None,
+    endpoint: Endpoint = None,
     prompt: table_options.Prompt = None,
     system: table_options.System = None,
     schema: table_options.SchemaFile = None,

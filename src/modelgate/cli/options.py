@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -32,6 +32,11 @@ Model = Annotated[str | None, typer.Option("--model", metavar="MODEL", help="Rep
 MaxCost = Annotated[
     str | None, typer.Option(metavar="USD", callback=_amount, help="Refuse a job that needs more than this held.")
 ]
+# As in `jobs.manifest`, which is too heavy to import for `--help`.
+_Endpoint = Literal[
+    "chat.completions", "responses", "embeddings", "moderations", "messages", "generate_content", "embed_content"
+]
+Endpoint = Annotated[_Endpoint | None, typer.Option(help="The dialect of FILE. Default: by its first line.")]
 
 
 def data_folder(given: Path | None) -> Path:

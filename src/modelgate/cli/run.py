@@ -1,7 +1,7 @@
 """`modelgate run`"""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
@@ -9,13 +9,8 @@ from modelgate.cli import table_options
 from modelgate.cli.connect import connect
 from modelgate.cli.deadlines import FinishBy
 from modelgate.cli.failures import Failure
-from modelgate.cli.options import AsJson, ConfigFile, Data, MaxCost, Model
+from modelgate.cli.options import AsJson, ConfigFile, Data, Endpoint, MaxCost, Model
 from modelgate.cli.process import execute
-
-# As in `jobs.manifest`, which is too heavy to import for `--help`.
-Endpoint = Literal[
-    "chat.completions", "responses", "embeddings", "moderations", "messages", "generate_content", "embed_content"
-]
 
 
 def run(
@@ -30,7 +25,7 @@ def run(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Accept the quote without being asked.")] = False,
     fresh: Annotated[bool, typer.Option("--fresh", help="Start, and pay for, another job on the same input.")] = False,
     reuse: Annotated[bool, typer.Option("--reuse", help="Take answers that you have had before, free.")] = False,
-    endpoint: Annotated[Endpoint | None, typer.Option(help="The dialect of FILE. Default: by its first line.")] = None,
+    endpoint: Endpoint = None,
     prompt: table_options.Prompt = None,
     system: table_options.System = None,
     schema: table_options.SchemaFile = None,
