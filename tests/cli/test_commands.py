@@ -52,3 +52,8 @@ async def test_an_owner_manages_customers_and_keys(shell, remote):
     await shell("keys", "revoke", key["key_id"])
     assert (await remote.client(key["api_key"]).call("GET", "/v1/account")).status == 401
     assert key["key_id"] in (await shell("keys", "list")).out
+
+
+async def test_a_mistyped_option_exits_with_1_like_any_other_failure(shell):
+    ended = await shell("run", "in.jsonl", "--max-cost", "$5")
+    assert ended.status == 1 and "give an amount in USD" in ended.err

@@ -30,4 +30,8 @@ app.add_typer(events.app, name="events")
 
 
 def main() -> None:
-    app(prog_name="modelgate")
+    try:
+        app(prog_name="modelgate")
+    except SystemExit as stop:
+        # Typer ends a mistyped command with 2, but the statuses that scripts are promised are 0, 1 and 3.
+        raise SystemExit(1 if stop.code == 2 else stop.code) from None
