@@ -131,3 +131,16 @@ def test_a_refusal_is_told_from_a_broken_answer(endpoint, body, blocked, broken)
 def test_some_anthropic_refusals_before_any_output_are_free(content, category, free):
     reply = read(MESSAGES, anthropic_reply(content, "refusal", stop_details={"category": category}))
     assert (reply.blocked, reply.free, reply.usage.input) == (category or "refusal", free, 10)
+
+
+@pytest.mark.parametrize(
+    ("model", "fees"),
+    [
+        ("gpt-4o-mini-search-preview-2025-03-11", 1),
+        ("gpt-5-search-api", 1),
+        ("ft:gpt-4o-mini-2024-07-18:acme:product-search-api:abc", 0),
+        ("acme/code-search-7b", 0),
+    ],
+)
+def test_only_openais_search_models_pay_for_a_search(model, fees):
+    assert read(CHAT, chat_reply({"content": "Hi"}, model=model)).usage.web_searches == fees

@@ -1,5 +1,6 @@
 """OpenAI's replies. Its input count includes cache reads and writes, and its output count includes reasoning."""
 
+import re
 from typing import Annotated
 
 from msgspec import Meta, Raw, field
@@ -110,6 +111,7 @@ _decode_chat = decoder(_Chat, "usage")
 _decode_response = decoder(_Response, "usage", "tool_usage")
 _decode_embeddings = decoder(_Embeddings, "usage")
 _decode_moderations = decoder(_Moderations)
+_is_search_model = re.compile(r"gpt-[\w.-]*-search-(preview|api)").match
 _NO_INPUT_DETAILS = _InputDetails()
 _NO_OUTPUT_DETAILS = _OutputDetails()
 
@@ -127,7 +129,7 @@ def read_chat(raw: bytes | Raw) -> Reply:
             blocked = None
             break
     # A search model searches once for every request, and no field says so.
-    searches = 1 if chat.model and "-search-" in chat.model else 0
+    searches = 1 if chat.model and "-search-" in chat.model and _is_search_model(chat.model) else 0
     return _reply(raw, "choices", chat.usage, chat.service_tier, blocked, searches, 0)
 
 
