@@ -144,3 +144,15 @@ def test_some_anthropic_refusals_before_any_output_are_free(content, category, f
 )
 def test_only_openais_search_models_pay_for_a_search(model, fees):
     assert read(CHAT, chat_reply({"content": "Hi"}, model=model)).usage.web_searches == fees
+
+
+@pytest.mark.parametrize(("total", "output"), [(132, 100), (226, 194), (None, 100), ("many", 100)])
+def test_reasoning_is_added_to_the_output_only_where_the_total_shows_it_apart(total, output):
+    usage = {"prompt_tokens": 32, "completion_tokens": 100, "total_tokens": total}
+    usage["completion_tokens_details"] = {"reasoning_tokens": 94}
+    assert read(CHAT, chat_reply({"content": "Hi"}, usage=usage)).usage == Usage(32, 0, 0, output, 94)
+
+
+@pytest.mark.parametrize("keys", [["reasoning"], ["reasoning_content"], ["reasoning", "reasoning_content"]])
+def test_an_estimate_counts_reasoning_once_under_either_name(keys):
+    assert read(CHAT, chat_reply(dict.fromkeys(keys, "word" * 100), usage=None)).usage.output == 100

@@ -1,7 +1,7 @@
 """OpenAI's replies. Its input count includes cache reads and writes, and its output count includes reasoning."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Raw, field
 
@@ -32,6 +32,7 @@ class _ChatUsage(Wire):
     output: Count = field(name="completion_tokens")
     input_details: _InputDetails | None = field(name="prompt_tokens_details", default=None)
     output_details: _OutputDetails | None = field(name="completion_tokens_details", default=None)
+    total_tokens: Any = None
 
 
 class _ResponseUsage(Wire):
@@ -39,6 +40,7 @@ class _ResponseUsage(Wire):
     output: Count = field(name="output_tokens")
     input_details: _InputDetails | None = field(name="input_tokens_details", default=None)
     output_details: _OutputDetails | None = field(name="output_tokens_details", default=None)
+    total_tokens: Any = None
 
 
 class _Message(Wire):
@@ -191,6 +193,8 @@ def _reply(
         fresh = counts.input - read - written
         if fresh >= 0:
             output = counts.output
+            if made.reasoning_tokens and counts.total_tokens == counts.input + output + made.reasoning_tokens:
+                output += made.reasoning_tokens  # some compatible servers count it beside the output
             long = given.cache_write_tokens_details
             audio = min(given.audio_tokens, fresh) if given.audio_tokens else 0
             # By position, as this runs for every item of a job.
