@@ -156,3 +156,9 @@ def test_reasoning_is_added_to_the_output_only_where_the_total_shows_it_apart(to
 @pytest.mark.parametrize("keys", [["reasoning"], ["reasoning_content"], ["reasoning", "reasoning_content"]])
 def test_an_estimate_counts_reasoning_once_under_either_name(keys):
     assert read(CHAT, chat_reply(dict.fromkeys(keys, "word" * 100), usage=None)).usage.output == 100
+
+
+def test_media_in_a_gemini_embedding_is_counted_apart():
+    details = [{"modality": "AUDIO", "tokenCount": 250}, {"modality": "VIDEO", "tokenCount": 40}]
+    body = {"embedding": {"values": [0.5]}, "usageMetadata": {"promptTokenCount": 300, "promptTokenDetails": details}}
+    assert read("embed_content", body).usage == Usage(300, input_audio=250, input_video=40)

@@ -33,6 +33,7 @@ class _Usage(Camel):
     candidates_token_count: Count = 0
     thoughts_token_count: Count = 0
     prompt_tokens_details: tuple[_Modality, ...] = ()
+    prompt_token_details: tuple[_Modality, ...] = ()  # as embeddings spell it
     cache_tokens_details: tuple[_Modality, ...] = ()
     candidates_tokens_details: tuple[_Modality, ...] = ()
     service_tier: str | None = None
@@ -136,8 +137,8 @@ def _count(counts: _Usage, searches: int) -> Usage | None:
     if not (counts.prompt_token_count or output) or cached > counts.prompt_token_count:
         return None
     fresh = counts.prompt_token_count - cached + counts.tool_use_prompt_token_count
-    given, kept = _media(counts.prompt_tokens_details), _media(counts.cache_tokens_details)
-    made = _media(counts.candidates_tokens_details)
+    given = _media(counts.prompt_tokens_details or counts.prompt_token_details)
+    kept, made = _media(counts.cache_tokens_details), _media(counts.candidates_tokens_details)
     if not (given or kept or made):
         return Usage(fresh, cached, 0, output, counts.thoughts_token_count, web_searches=searches)
     uncached = {kind: count - kept.get(kind, 0) for kind, count in given.items()}
