@@ -162,3 +162,13 @@ def test_media_in_a_gemini_embedding_is_counted_apart():
     details = [{"modality": "AUDIO", "tokenCount": 250}, {"modality": "VIDEO", "tokenCount": 40}]
     body = {"embedding": {"values": [0.5]}, "usageMetadata": {"promptTokenCount": 300, "promptTokenDetails": details}}
     assert read("embed_content", body).usage == Usage(300, input_audio=250, input_video=40)
+
+
+@pytest.mark.parametrize(
+    ("content", "thinking_tokens"),
+    [([{"type": "thinking", "thinking": "", "signature": "s"}], 0), ([{"type": "redacted_thinking"}], 0), ([], 900)],
+)
+def test_a_refusal_after_hidden_thinking_is_billed(content, thinking_tokens):
+    usage = {"input_tokens": 10, "output_tokens": 900, "output_tokens_details": {"thinking_tokens": thinking_tokens}}
+    reply = read(MESSAGES, anthropic_reply(content, "refusal", usage=usage))
+    assert (reply.blocked, reply.free) == ("refusal", False)

@@ -202,7 +202,7 @@ def test_every_truncation_ends_in_an_error_and_is_billed(caller, wire, data):
         assert reply.usage.output or not relay.started
         if wire in (MESSAGES, GEMINI) and length >= len(rows[0]):
             assert reply.usage.input == 10
-    assert relay.started or b"redacted_thinking" in stream
+    assert relay.started
 
 
 KEYS = "type choices delta content usage error index message response candidates parts text finishReason content_block"
@@ -310,3 +310,25 @@ def test_a_long_stream_keeps_none_of_its_text():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 200_000 and relay.reply().usage.output == 500_000
+
+
+def anthropic_rows(blocks, stop=None):
+    events = [{"type": "message_start", "message": {"usage": {"input_tokens": 10, "output_tokens": 1}}}]
+    events += [{"type": "content_block_start", "index": i, "content_block": block} for i, block in enumerate(blocks)]
+    if stop:
+        events.append({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 900}})
+        events.append({"type": "message_stop"})
+    return map(sse, events)
+
+
+@pytest.mark.parametrize(("kind", "free"), [("text", True), ("thinking", False), ("redacted_thinking", False)])
+def test_a_streamed_refusal_after_hidden_thinking_is_billed(kind, free):
+    relay, _, _ = relayed(MESSAGES, MESSAGES, anthropic_rows([{"type": kind}], "refusal"))
+    assert relay.reply() == Reply(Usage(10, output=900), blocked="refusal", free=free)
+
+
+def test_a_cut_anthropic_stream_pays_for_the_searches_that_ran():
+    results = [[{"type": "web_search_result"}], [], {"type": "web_search_tool_result_error"}]
+    blocks = [{"type": "web_search_tool_result", "content": content} for content in results]
+    relay, _, _ = relayed(MESSAGES, MESSAGES, anthropic_rows(blocks))
+    assert relay.reply().usage.web_searches == 2

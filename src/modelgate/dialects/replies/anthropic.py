@@ -1,8 +1,9 @@
 """Anthropic's replies. Its input count leaves out cache reads and writes; its output count includes thinking."""
 
+import msgspec
 from msgspec import Raw
 
-from modelgate.dialects.replies.reading import Count, Wire, decoder, estimated_usage, written_tokens
+from modelgate.dialects.replies.reading import Count, Wire, decoder, estimated_usage
 from modelgate.dialects.tiers import tier_named
 from modelgate.dialects.types import Reply, UnreadableReply, Usage
 
@@ -69,10 +70,15 @@ def read_message(raw: bytes | Raw) -> Reply:
     if refused:
         category = message.stop_details.category if message.stop_details else None
         reply.blocked = category or "refusal"
-        reply.free = category in _FREE_REFUSALS and not written_tokens(raw, "content")
+        reply.free = category in _FREE_REFUSALS and not reply.usage.reasoning and not _has_output(raw)
     elif message.stop_reason == "schema_enforcement_failed":
         reply.broken = message.stop_reason
     return reply
+
+
+def _has_output(raw: bytes | Raw) -> bool:
+    """Thinking is output even where its text is hidden."""
+    return any(block.get("type") != "text" or block.get("text") for block in msgspec.json.decode(raw)["content"])
 
 
 def _count(usage: _Usage) -> Reply | None:

@@ -36,13 +36,10 @@ def decoder(shape: type[Shape], *usage_keys: str) -> Callable[[bytes | Raw], Sha
     return decode
 
 
-def written_tokens(raw: bytes | Raw, key: str) -> int:
-    """An estimate of what the model wrote under `key`."""
-    return tokens(_written_weight(msgspec.json.decode(raw).get(key)))
-
-
 def estimated_usage(raw: bytes | Raw, key: str, web_searches: int = 0, file_searches: int = 0) -> Usage:
-    return Usage(output=written_tokens(raw, key), web_searches=web_searches, file_searches=file_searches)
+    """An estimate of what the model wrote under `key`."""
+    output = tokens(_written_weight(msgspec.json.decode(raw).get(key)))
+    return Usage(output=output, web_searches=web_searches, file_searches=file_searches)
 
 
 def _written_weight(value: Any) -> int:

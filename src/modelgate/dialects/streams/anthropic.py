@@ -33,6 +33,7 @@ class _Piece(Wire):
     id: str = ""
     name: str = ""
     input: Any = None
+    content: Any = None
     stop_reason: str | None = None
     stop_details: _StopDetails | None = None
 
@@ -60,6 +61,7 @@ class MessagesRelay(Relay):
         super().__init__(audience)
         self._usage: Body = {}
         self._stop = _Piece()
+        self._searches = 0
 
     def _take(self, event: bytes, data: bytes) -> bytes:
         return self._note(_decode(data), event, data)
@@ -69,7 +71,9 @@ class MessagesRelay(Relay):
         if kind == "content_block_delta" and (delta := step.delta):
             self._weight += text_weight(delta.text or delta.partial_json or delta.thinking)
         elif block := step.content_block:
-            self._weight += text_weight(block.text or block.thinking or block.name)
+            # Thinking is output even where its text is hidden.
+            self._weight += text_weight(block.text or block.thinking or block.name) or block.type != "text"
+            self._searches += block.type == "web_search_tool_result" and type(block.content) is list  # errors are free
         elif step.message:
             self._update_usage(step.message.usage)
         elif kind == "message_delta":
@@ -89,11 +93,13 @@ class MessagesRelay(Relay):
             self._usage |= {key: value for key, value in usage.items() if value is not None}
 
     def _outline(self, text: str) -> Body:
+        # Searches are reported only with the final usage.
+        seen = {"server_tool_use": {"web_search_requests": self._searches}} if self._searches else {}
         return {
             "content": [text_part(text)],
             "stop_reason": self._stop.stop_reason,
             "stop_details": self._stop.stop_details,
-            "usage": {"output_tokens": 0} | self._usage,
+            "usage": {"output_tokens": 0} | self._usage | ({} if self._counted else seen),
         }
 
 
