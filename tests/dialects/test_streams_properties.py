@@ -5,14 +5,14 @@ import tracemalloc
 from itertools import pairwise
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletionChunk
 
 from modelgate.dialects import Reply, Usage, read_reply, translate_reply
 from modelgate.dialects.streams import MAX_EVENT_BYTES, can_stream, open_relay
-from tests.dialects.helpers import CHAT, GEMINI, MESSAGES, anthropic_reply
+from tests.dialects.helpers import CHAT, GEMINI, MESSAGES, anthropic_reply, gemini_reply
 
 RESPONSES = "responses"
 PAIRS = [(wire, wire) for wire in (CHAT, RESPONSES, MESSAGES, GEMINI)] + [(CHAT, MESSAGES), (CHAT, GEMINI)]
@@ -180,7 +180,8 @@ def test_any_cutting_gives_the_same_bytes_and_the_same_bill(caller, wire, data, 
 @given(data=st.data())
 def test_a_translated_stream_adds_up_to_the_translated_reply(wire, data):
     whole, events = data.draw(ANSWERS[wire]())
-    _, early, last = relayed(CHAT, wire, map(sse, events))
+    relay, early, last = relayed(CHAT, wire, map(sse, events))
+    assume(not relay.reply().broken)
     expected = translate_reply(wire, CHAT, json.dumps(whole).encode(), 0, model="small", now=NOW)
     assert gist(accumulated(early + last)) == gist(json.loads(expected))
 
@@ -332,3 +333,14 @@ def test_a_cut_anthropic_stream_pays_for_the_searches_that_ran():
     blocks = [{"type": "web_search_tool_result", "content": content} for content in results]
     relay, _, _ = relayed(MESSAGES, MESSAGES, anthropic_rows(blocks))
     assert relay.reply().usage.web_searches == 2
+
+
+@pytest.mark.parametrize(
+    ("wire", "reason"), [(MESSAGES, "schema_enforcement_failed"), (GEMINI, "MALFORMED_FUNCTION_CALL")]
+)
+def test_a_translated_stream_of_an_unusable_answer_ends_in_an_error(wire, reason):
+    text = {"type": "text", "text": "{"}
+    rows = anthropic_rows([text], reason) if wire == MESSAGES else [sse(gemini_reply([text], reason))]
+    _, _, last = relayed(CHAT, wire, rows)
+    error = json.loads(last[6:])["error"]
+    assert (error["code"], error["message"]) == ("unusable_answer", f"The model's answer was unusable ({reason}).")

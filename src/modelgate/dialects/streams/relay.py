@@ -107,6 +107,10 @@ class Relay(ABC):
             self._fail(self._failure_in(rest) if rest.startswith((b"{", b"error:")) else CUT)
         self.over = True
         if self.complete:
+            # Another dialect has no finish reason for an unusable answer, and would call it an ordinary end.
+            if self._audience.endpoint != self._wire and (broken := self.reply().broken):
+                reason = self._audience.clean(broken)
+                return self._error_event(Failure(f"The model's answer was unusable ({reason}).", "unusable_answer"))
             return self._closing()
         return bytes(self._held) + self._error_event(self._failure or CUT)
 
