@@ -8,6 +8,7 @@ from tests.dialects.helpers import CHAT, CONTENTS, GEMINI, HELLO, KINDS, MESSAGE
 
 OWN_KIND = {**KINDS, "responses": "openai", "embeddings": "openai", "moderations": "openai"}
 BIG = "A" * 2_000_000
+ADD_ADVISOR = {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": {"type": "advisor_1"}}}
 
 
 def user(*parts):
@@ -135,6 +136,8 @@ def test_a_request_cannot_point_at_an_object_stored_at_the_provider(endpoint, bo
         ("responses", {"input": "x", "tools": [{"type": "code_interpreter", "container": {"type": "auto"}}]}),
         ("responses", {"input": "x", "tools": [{"type": "next_years_tool"}]}),
         (MESSAGES, {"messages": HELLO, "tools": [{"type": "code_execution_20250825", "name": "code_execution"}]}),
+        (MESSAGES, user(ADD_ADVISOR)),
+        (MESSAGES, user({"type": "compaction", "content": "x", "tool_changes": [ADD_ADVISOR]})),
         (GEMINI, {"contents": CONTENTS, "tools": [{"google_maps": {}}]}),
     ],
 )

@@ -82,14 +82,7 @@ def _options(tally: Tally, body: Body) -> None:
         tally.json(body["tools"])
         tally.weight += _TOOL_PROMPT_TOKENS * WEIGHT_PER_TOKEN
         for tool, path in objects(body["tools"], "tools"):
-            kind = as_text(tool.get("type") or "custom", f"{path}.type")
-            if kind == "function":
-                advice = "This is a chat.completions tool. Write it as {name, description, input_schema}."
-                raise BadRequest("wrong_dialect", f"{path}.type", advice)
-            if kind.startswith("web_search_"):
-                tally.use("web_search", path)
-            elif not kind.startswith(_FREE_TOOLS):
-                tally.use(UNBILLABLE, path)
+            _tool(tally, tool, path)
     if as_object(body.get("tool_choice", {}), "tool_choice").get("type") in ("any", "tool"):
         tally.use("forced_tool_choice", "tool_choice")
     if form := as_object(body.get("output_config", {}), "output_config").get("format"):
@@ -99,6 +92,17 @@ def _options(tally: Tally, body: Body) -> None:
         tally.use("thinking_budget", "thinking.budget_tokens")
     diagnostics = as_object(body.get("diagnostics", {}), "diagnostics")
     tally.use_fields(diagnostics, {"previous_message_id": STORED}, "diagnostics.")
+
+
+def _tool(tally: Tally, tool: Body, path: str) -> None:
+    kind = as_text(tool.get("type") or "custom", f"{path}.type")
+    if kind == "function":
+        advice = "This is a chat.completions tool. Write it as {name, description, input_schema}."
+        raise BadRequest("wrong_dialect", f"{path}.type", advice)
+    if kind.startswith("web_search_"):
+        tally.use("web_search", path)
+    elif not kind.startswith(_FREE_TOOLS):
+        tally.use(UNBILLABLE, path)
 
 
 def _content(tally: Tally, content: Any, field: str) -> None:
@@ -123,6 +127,13 @@ def _block(tally: Tally, block: Body, path: str) -> None:
         tally.use(STORED, f"{path}.file_id")
     elif kind in ("image_url", "input_text", "input_image"):
         raise BadRequest("wrong_dialect", f"{path}.type", f"{kind} is not a block of messages. Use text or image.")
+    elif kind == "tool_addition":
+        tally.json(block)
+        if added := as_object(block.get("tool"), f"{path}.tool").get("definition"):
+            _tool(tally, as_object(added, f"{path}.tool.definition"), f"{path}.tool.definition")
+    elif block.get("tool_changes"):  # a compaction keeps those of the turns that it replaces
+        tally.json(inner)
+        _content(tally, block["tool_changes"], f"{path}.tool_changes")
     elif type(inner) is dict:  # a server tool's result, which may hold a document
         _block(tally, inner, f"{path}.content")
     elif inner is not None:
