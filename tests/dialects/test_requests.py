@@ -235,3 +235,24 @@ def test_a_model_name_has_at_most_one_owner(model, owners):
 def test_a_server_with_no_batch_api_still_takes_jobs():
     assert [provider_profile(kind).batch for kind in (*KINDS.values(), "openai-compatible")] == [True] * 3 + [False]
     assert send(CHAT, {"messages": HELLO}, "openai-compatible") == {"messages": HELLO}
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "body"),
+    [
+        *((CHAT, {"messages": [{"role": "assistant", key: BIG}]}) for key in ("refusal", "reasoning_content", "name")),
+        (CHAT, user({"type": "file", "file": {"file_data": f"data:text/plain;base64,{BIG}"}})),
+        (MESSAGES, user({"type": "document", "context": BIG, "source": {"type": "text", "data": "x"}})),
+        (MESSAGES, {"messages": HELLO, "output_format": {"schema": {"description": BIG}}}),
+        (GEMINI, gemini_user({"inlineData": {"mimeType": "application/json", "data": BIG}})),
+        (GEMINI, {"contents": CONTENTS, "generationConfig": {"responseFormat": {"text": {"schema": {"title": BIG}}}}}),
+    ],
+    ids=range(8),
+)
+def test_text_counts_as_text_wherever_it_stands(endpoint, body):
+    assert inspect_request(endpoint, body).input_tokens >= len(BIG) // 4
+
+
+def test_the_other_spelling_of_geminis_json_schema_keeps_the_users_own_keys():
+    body = {"contents": CONTENTS, "generationConfig": {"_responseJsonSchema": {"properties": {"a_b": {"const": None}}}}}
+    assert send(GEMINI, body, "gemini") == body

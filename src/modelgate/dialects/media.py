@@ -5,6 +5,8 @@ from mimetypes import MimeTypes
 
 from modelgate.dialects.shape import invalid
 
+TEXT_TYPES = ("text/", "application/json", "application/xml")  # a model reads such a file as text
+
 
 @cache
 def _types_by_suffix() -> dict[str, str]:

@@ -124,9 +124,9 @@ def _message(tally: Tally, value: Any, path: str) -> None:
         as_text(message.get("tool_call_id"), f"{path}.tool_call_id")
     if message.get("audio"):
         tally.use(STORED, f"{path}.audio")
-    for key in "tool_calls", "function_call", "extra_content":
-        if message.get(key):
-            tally.json(message[key])
+    for key, inner in message.items():
+        if inner and key not in ("role", "content", "tool_call_id"):
+            tally.json(inner)
 
 
 def _part(tally: Tally, part: Body, path: str) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from modelgate.dialects.demand.inputs import MAX_DIMENSIONS
 from modelgate.dialects.demand.tally import STORED, UNBILLABLE, Tally
-from modelgate.dialects.media import guess_media_type
+from modelgate.dialects.media import TEXT_TYPES, guess_media_type
 from modelgate.dialects.shape import (
     MAX_ANSWERS,
     MAX_OUTPUT_CAP,
@@ -34,7 +34,7 @@ _FOREIGN_TO_EMBEDDING = {"input": "Use content, or the embeddings endpoint.", "c
 # The keys inside these are the user's own.
 _VERBATIM = frozenset(
     {"args", "response", "parameters", "parametersJsonSchema", "responseSchema", "responseJsonSchema", "schema"}
-    | {"labels", "partMetadata", "headers"}
+    | {"_responseJsonSchema", "labels", "partMetadata", "headers"}
 )
 _LISTS = frozenset({"contents", "parts", "tools", "functionDeclarations", "safetySettings"})
 # A tool that is not listed may carry a fee that no reply shows.
@@ -80,7 +80,9 @@ def inspect_generate_content(body: Body) -> Demand:
 
     config = as_object(body.get("generationConfig", {}), "generationConfig")
     check_numbers(config, ("temperature", "topP"), "generationConfig.")
-    for key in "responseSchema", "responseJsonSchema":
+    if "responseFormat" in config:
+        tally.json(config["responseFormat"])
+    for key in "responseSchema", "responseJsonSchema", "_responseJsonSchema":
         if key in config:
             tally.use("structured_output", f"generationConfig.{key}")
             tally.json(config[key])
@@ -143,7 +145,7 @@ def _content(tally: Tally, content: Any, field: str) -> None:
         elif "inlineData" in part:
             blob = as_object(part["inlineData"], f"{path}.inlineData")
             feature = _feature(blob.get("mimeType"), f"{path}.inlineData")
-            if blob["mimeType"].startswith("text/"):
+            if blob["mimeType"].startswith(TEXT_TYPES):
                 tally.text(blob.get("data"), f"{path}.inlineData.data")
             else:
                 tally.inline(feature, blob.get("data"), f"{path}.inlineData.data")

@@ -88,6 +88,8 @@ def _options(tally: Tally, body: Body) -> None:
     if form := as_object(body.get("output_config", {}), "output_config").get("format"):
         tally.use("structured_output", "output_config.format")
         tally.json(form)
+    if "output_format" in body:  # the same, as the first beta named it
+        tally.json(body["output_format"])
     if count_in(as_object(body.get("thinking", {}), "thinking"), "budget_tokens", 1, MAX_OUTPUT_CAP, "thinking."):
         tally.use("thinking_budget", "thinking.budget_tokens")
     diagnostics = as_object(body.get("diagnostics", {}), "diagnostics")
@@ -123,6 +125,9 @@ def _block(tally: Tally, block: Body, path: str) -> None:
     elif kind in ("image", "document"):
         source = as_object(block.get("source"), f"{path}.source")
         _source(tally, "images" if kind == "image" else "documents", source, f"{path}.source")
+        for key in "title", "context":
+            if block.get(key):
+                tally.text(block[key], f"{path}.{key}")
     elif block.get("file_id"):
         tally.use(STORED, f"{path}.file_id")
     elif kind in ("image_url", "input_text", "input_image"):

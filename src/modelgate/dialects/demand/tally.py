@@ -6,12 +6,14 @@ from urllib.parse import unquote
 
 from msgspec import Struct
 
+from modelgate.dialects.media import TEXT_TYPES
 from modelgate.dialects.shape import as_text, invalid
 from modelgate.dialects.tokens import json_weight, media_weight, text_weight, tokens
 from modelgate.dialects.types import Body, Demand
 
 STORED = "stored_objects"
 UNBILLABLE = "unbillable_work"
+_TEXT_FILES = tuple(f"data:{media_type}" for media_type in TEXT_TYPES)
 
 # Gemini opens its own file URIs with the operator's key, also behind another base URL.
 _PROVIDER_FILE = re.compile(r"generativelanguage\.googleapis\.com|/v1(alpha|beta)?\d?/files/[\w-]+(:\w+)?/?([?#]|$)")
@@ -48,7 +50,8 @@ class Tally(Struct, gc=False):
     def inline(self, kind: str, data: Any, field: str) -> None:
         """Media given as base64."""
         self.use(kind, field)
-        self.weight += media_weight(kind, len(as_text(data, field)))
+        length = len(as_text(data, field))
+        self.weight += length if kind == "documents" and data.startswith(_TEXT_FILES) else media_weight(kind, length)
 
     def linked(self, kind: str, url: Any, field: str) -> None:
         """Media given as a URL, which may be a data URI."""
