@@ -246,3 +246,19 @@ def test_embeddings_go_both_ways_and_come_back_in_the_form_asked_for():
     assert struct.unpack("<2f", base64.b64decode(packed["data"][0]["embedding"])) == (0.5, -1)
     back = json.loads(translate_reply("embeddings", "embed_content", floats, 0, model="m", now=1))
     assert back["embedding"] == {"values": [0.5, -1]}
+
+
+@pytest.mark.parametrize(
+    ("calls", "results", "paired"),
+    [("abc", ["c", None, None], "cab"), ("aa", ["a", "a"], "aa"), ("ab", ["x", {"y": 1}], "ab")],
+)
+def test_a_gemini_result_finds_its_call_by_id_or_else_in_order(calls, results, paired):
+    said = {"role": "model", "parts": [{"functionCall": {"name": "f", "id": each}} for each in calls]}
+    answered = {"parts": [{"functionResponse": {"name": "f", "id": each}} for each in results]}
+    sent = send(GEMINI, {"contents": [said, answered]}, "openai")["messages"]
+    assert [message["tool_call_id"] for message in sent[1:]] == list(paired)
+
+
+def test_a_schemas_overlong_path_is_refused_whatever_stands_at_its_end():
+    body = gemini_with(responseJsonSchema={"properties": {"a" * 3000: [1, 2]}})
+    assert "nested too deeply" in refusal(GEMINI, body, "openai").message

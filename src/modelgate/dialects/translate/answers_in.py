@@ -128,8 +128,13 @@ def _finish(reason: str | None, calls: list[Call]) -> Finish:
     return _FINISHES.get(reason) or ("tool_calls" if calls else "stop")
 
 
-def _spare_id(raw: bytes | Raw, choice: int, call: int) -> str:
-    return f"call_{fingerprint(raw)}_{choice}_{call}"
+def _name_calls(calls: list[Call], raw: bytes | Raw, choice: int) -> None:
+    """Give an id to each call that has none."""
+    own_id = ""
+    for place, call in enumerate(calls):
+        if not call.id:
+            own_id = own_id or fingerprint(raw)
+            call.id = f"call_{own_id}_{choice}_{place}"
 
 
 def _from_chat(raw: bytes | Raw) -> list[Choice]:
@@ -142,9 +147,11 @@ def _from_chat(raw: bytes | Raw) -> list[Choice]:
         for call in message.tool_calls or ():
             given = call.function.arguments or "{}"
             arguments = given if isinstance(given, str) else json_text(given)
-            calls.append(Call(call.id or _spare_id(raw, len(choices), len(calls)), call.function.name, arguments))
+            calls.append(Call(call.id or "", call.function.name, arguments))
         finish = "content_filter" if message.refusal else _finish(choice.finish_reason, calls)
         choices.append(Choice(text, calls, finish, refusal=message.refusal))
+        if calls:
+            _name_calls(calls, raw, len(choices) - 1)
     return choices
 
 
@@ -178,12 +185,13 @@ def _from_generated(raw: bytes | Raw) -> list[Choice]:
         signature = None
         for part in (candidate.content and candidate.content.parts) or ():
             if call := part.function_call:
-                call_id = call.id or _spare_id(raw, len(choices), len(calls))
-                calls.append(Call(call_id, call.name, json_text(call.args or {}), part.thought_signature))
+                calls.append(Call(call.id or "", call.name, json_text(call.args or {}), part.thought_signature))
             elif not part.thought:
                 text += part.text or ""
                 signature = part.thought_signature or signature
         choices.append(Choice(text, calls, _finish(candidate.finish_reason, calls), None, signature))
+        if calls:
+            _name_calls(calls, raw, len(choices) - 1)
     return choices
 
 

@@ -1,5 +1,6 @@
 """A Gemini request as an OpenAI chat one."""
 
+from collections import OrderedDict
 from typing import Any
 
 from modelgate.dialects.media import data_uri, guess_media_type
@@ -48,13 +49,15 @@ _DECLARATION = fields("name description parameters parametersJsonSchema")
 _MODES = {"AUTO": "auto", "MODE_UNSPECIFIED": "auto", "VALIDATED": "auto", "NONE": "none", "ANY": "required"}
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mp3": "mp3", "audio/mpeg": "mp3"}
 _STANDARD_BASE64 = str.maketrans("-_", "+/")
+# By name, each id with how often it is open: ids are optional, and results then come in the calls' order.
+_OpenCalls = dict[str, OrderedDict[str, int]]
 
 
 def gemini_to_chat(body: Body) -> Hub:
     only(body, _FIELDS, idle=_IDLE)
     hub = Hub(dict(_ORIGINS))
     hub.body["messages"] = hub.messages
-    open_calls: dict[str, list[str]] = {}  # by name: ids are optional, and results then come in the calls' order
+    open_calls: _OpenCalls = {}
     if "systemInstruction" in body:
         _turn(hub, "system", body["systemInstruction"], "systemInstruction", open_calls)
     for content, path in objects(body["contents"], "contents"):
@@ -66,7 +69,7 @@ def gemini_to_chat(body: Body) -> Hub:
     return hub
 
 
-def _turn(hub: Hub, role: str, content: Body, path: str, open_calls: dict[str, list[str]]) -> None:
+def _turn(hub: Hub, role: str, content: Body, path: str, open_calls: _OpenCalls) -> None:
     only(content, _CONTENT, path)
     parts, thinking = [], []
     calls: list[Body] = []
@@ -91,20 +94,25 @@ def _turn(hub: Hub, role: str, content: Body, path: str, open_calls: dict[str, l
         hub.say(role, parts, path, **rest)
 
 
-def _call(given: Any, path: str, spare_id: str, open_calls: dict[str, list[str]]) -> Body:
+def _call(given: Any, path: str, spare_id: str, open_calls: _OpenCalls) -> Body:
     only(as_object(given, path), _CALL, path)
     name = as_text(given.get("name"), f"{path}.name")
     call_id = as_text(given.get("id") or spare_id, f"{path}.id")
-    open_calls.setdefault(name, []).append(call_id)
+    waiting = open_calls.setdefault(name, OrderedDict())
+    waiting[call_id] = waiting.get(call_id, 0) + 1
     return tool_call(call_id, name, json_text(as_object(given.get("args", {}), f"{path}.args")))
 
 
-def _result(hub: Hub, given: Any, path: str, open_calls: dict[str, list[str]]) -> None:
+def _result(hub: Hub, given: Any, path: str, open_calls: _OpenCalls) -> None:
     only(as_object(given, path), _RESULT, path)
     waiting = open_calls.get(as_text(given.get("name"), f"{path}.name"))
     if not waiting:
         raise invalid(f"{path}.name", "the name of a functionCall in the turn before")
-    call_id = waiting.pop(waiting.index(given["id"]) if given.get("id") in waiting else 0)
+    named = given.get("id")
+    call_id = named if type(named) is str and named in waiting else next(iter(waiting))
+    waiting[call_id] -= 1
+    if not waiting[call_id]:
+        del waiting[call_id]
     response = as_object(given.get("response", {}), f"{path}.response")
     text = response["output"] if len(response) == 1 and type(response.get("output")) is str else json_text(response)
     hub.say("tool", [(text_part(text), path)], path, tool_call_id=call_id)
@@ -184,7 +192,8 @@ def _offer_tools(hub: Hub, body: Body) -> None:
     mode = as_text(calling.get("mode", "AUTO"), f"{calling_path}.mode").upper()
     if mode not in _MODES:
         raise cannot_carry(f"{calling_path}.mode", "Use AUTO, ANY, NONE or VALIDATED.")
-    allowed = as_list(calling.get("allowedFunctionNames", []), f"{calling_path}.allowedFunctionNames")
+    allowed_path = f"{calling_path}.allowedFunctionNames"
+    allowed = {as_text(name, allowed_path) for name in as_list(calling.get("allowedFunctionNames", []), allowed_path)}
     forces_one = mode == "ANY" and len(allowed) == 1
 
     tools: list[Body] = []
@@ -206,6 +215,6 @@ def _offer_tools(hub: Hub, body: Body) -> None:
         return
     hub.body["tools"] = tools
     if forces_one:
-        hub.body["tool_choice"] = {"type": "function", "function": {"name": allowed[0]}}
+        hub.body["tool_choice"] = {"type": "function", "function": {"name": allowed.pop()}}
     elif calling:
         hub.body["tool_choice"] = _MODES[mode]

@@ -20,12 +20,12 @@ _INT64_KEYWORDS = ("minItems", "maxItems", "minLength", "maxLength", "minPropert
 
 def _rewrite(schema: Any, path: str, change: Callable[[Body, str], Body]) -> Any:
     """A copy in which `change` has seen each schema. A property's name, a default or an enum is never taken for one."""
+    if len(path) > _MAX_PATH_LENGTH:
+        raise too_deep()
     if type(schema) is list:
         return [_rewrite(inner, f"{path}[{index}]", change) for index, inner in enumerate(schema)]
     if type(schema) is not dict:
         return schema
-    if len(path) > _MAX_PATH_LENGTH:
-        raise too_deep()
     copy = change(dict(schema), path)
     for key, value in copy.items():
         if key in _NAMED_SCHEMAS and type(value) is dict:
@@ -90,7 +90,8 @@ def fits_openai_strict_mode(schema: Body) -> bool:
 
     def check(node: Body, path: str) -> Body:
         names, required = node.get("properties", {}), node.get("required", [])
-        complete = type(names) is dict and type(required) is list and all(name in required for name in names)
+        listed = {name for name in required if type(name) is str} if type(required) is list else None
+        complete = type(names) is dict and listed is not None and listed.issuperset(names)
         closed = not _is_object(node) or (complete and node.get("additionalProperties") is False)
         if not closed or "allOf" in node or "oneOf" in node or "not" in node:
             faults.append(path)
