@@ -81,6 +81,13 @@ def test_every_system_message_arrives_in_order():
         (GEMINI, {"contents": CONTENTS, "tools": [{"googleSearch": {}}]}, "openai", "tools[0].googleSearch"),
         (GEMINI, gemini_with(seed=1), "anthropic", "generationConfig.seed"),
         (GEMINI, gemini_with(responseSchema={"minimum": 1}), "anthropic", "generationConfig.responseSchema.minimum"),
+        (MESSAGES, {"messages": HELLO, "tool_choice": {"type": "any"}}, "openai", "tool_choice"),
+        (
+            GEMINI,
+            {"contents": CONTENTS, "toolConfig": {"functionCallingConfig": {"mode": "ANY"}}},
+            "openai",
+            "toolConfig.functionCallingConfig.mode",
+        ),
         ("embeddings", {"input": ["a", "b"]}, "gemini", "input"),
         ("embed_content", {"content": CONTENTS[0], "task_type": "CLUSTERING"}, "openai", "taskType"),
     ],
@@ -262,3 +269,14 @@ def test_a_gemini_result_finds_its_call_by_id_or_else_in_order(calls, results, p
 def test_a_schemas_overlong_path_is_refused_whatever_stands_at_its_end():
     body = gemini_with(responseJsonSchema={"properties": {"a" * 3000: [1, 2]}})
     assert "nested too deeply" in refusal(GEMINI, body, "openai").message
+
+
+@pytest.mark.parametrize(("kind", "enum"), [("INTEGER", [101, -2]), ("NUMBER", [101, -2]), ("STRING", ["101", "-2"])])
+def test_geminis_enum_of_numbers_becomes_numbers(kind, enum):
+    body = gemini_with(responseSchema={"type": kind, "format": "enum", "enum": ["101", "-2"]})
+    assert send(GEMINI, body, "openai")["response_format"]["json_schema"]["schema"]["enum"] == enum
+
+
+def test_an_unspecified_thinking_level_asks_for_nothing():
+    body = gemini_with(thinkingConfig={"thinkingLevel": "THINKING_LEVEL_UNSPECIFIED"})
+    assert send(GEMINI, body, "openai") == {"messages": HELLO}

@@ -64,7 +64,7 @@ def gemini_to_chat(body: Body) -> Hub:
         _turn(hub, "assistant" if content.get("role") == "model" else "user", content, path, open_calls)
     if "generationConfig" in body:
         _configure(hub, body["generationConfig"])
-    if body.get("tools"):
+    if body.get("tools") or "toolConfig" in body:
         _offer_tools(hub, body)
     return hub
 
@@ -168,7 +168,7 @@ def _configure(hub: Hub, config: Body) -> None:
     path = "generationConfig.thinkingConfig"
     thinking = as_object(config.get("thinkingConfig", {}), path)
     only(thinking, fields("thinkingLevel thinkingBudget"), path, {"includeThoughts": (False,)})
-    if "thinkingLevel" in thinking:
+    if thinking.get("thinkingLevel") not in (None, "THINKING_LEVEL_UNSPECIFIED"):
         request["reasoning_effort"] = as_text(thinking["thinkingLevel"], f"{path}.thinkingLevel").lower()
     elif "thinkingBudget" in thinking:
         budget = as_count(thinking["thinkingBudget"], f"{path}.thinkingBudget", -1, MAX_OUTPUT_CAP)
@@ -197,7 +197,7 @@ def _offer_tools(hub: Hub, body: Body) -> None:
     forces_one = mode == "ANY" and len(allowed) == 1
 
     tools: list[Body] = []
-    for tool, tool_path in objects(body["tools"], "tools"):
+    for tool, tool_path in objects(body.get("tools") or [], "tools"):
         only(tool, fields("functionDeclarations"), tool_path)
         for declared, path in objects(tool.get("functionDeclarations", []), f"{tool_path}.functionDeclarations"):
             only(declared, _DECLARATION, path)
@@ -212,6 +212,8 @@ def _offer_tools(hub: Hub, body: Body) -> None:
                 function["strict"] = True
             tools.append({"type": "function", "function": function})
     if not tools:
+        if mode == "ANY":
+            raise invalid(f"{calling_path}.mode", "AUTO or NONE when there is no function to call")
         return
     hub.body["tools"] = tools
     if forces_one:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from modelgate.dialects.media import data_uri
-from modelgate.dialects.shape import as_list, as_object, as_text, objects
+from modelgate.dialects.shape import as_list, as_object, as_text, invalid, objects
 from modelgate.dialects.translate import chat
 from modelgate.dialects.translate.carry import (
     Hub,
@@ -73,6 +73,8 @@ def messages_to_chat(body: Body) -> Hub:
         request["tools"] = [_tool(tool, path) for tool, path in objects(body["tools"], "tools")]
         if "tool_choice" in body:
             _choose_tool(body["tool_choice"], request)
+    elif body.get("tool_choice", {}).get("type") in ("any", "tool"):
+        raise invalid("tool_choice", "auto or none when there are no tools")
     if "output_config" in body or "thinking" in body:
         _configure(hub, body.get("output_config", {}), body.get("thinking", {}))
     return hub

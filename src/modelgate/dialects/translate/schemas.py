@@ -1,5 +1,7 @@
 """JSON schemas, as each provider wants them."""
 
+import json
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +17,7 @@ _BOUNDS = (
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
     *("minLength", "maxLength", "maxItems", "minProperties", "maxProperties"),
 )
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,18})(\.[0-9]+)?").fullmatch
 _INT64_KEYWORDS = ("minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties")
 
 
@@ -116,6 +119,8 @@ def _plain_node(given: Body, _path: str) -> Body:
         node["$ref"] = node["$ref"].replace("#/defs/", "#/$defs/")
     if node.get("format") == "enum":
         del node["format"]
+    if node.get("type") in ("integer", "number") and type(node.get("enum")) is list:  # Gemini lists them as strings
+        node["enum"] = [json.loads(each) if type(each) is str and _NUMBER(each) else each for each in node["enum"]]
     if "example" in node:
         node["examples"] = [node.pop("example")]
     for key in _INT64_KEYWORDS:
