@@ -33,10 +33,10 @@ MaxCost = Annotated[
     str | None, typer.Option(metavar="USD", callback=_amount, help="Refuse a job that needs more than this held.")
 ]
 # As in `jobs.manifest`, which is too heavy to import for `--help`.
-_Endpoint = Literal[
+EndpointName = Literal[
     "chat.completions", "responses", "embeddings", "moderations", "messages", "generate_content", "embed_content"
 ]
-Endpoint = Annotated[_Endpoint | None, typer.Option(help="The dialect of FILE. Default: by its first line.")]
+Endpoint = Annotated[EndpointName | None, typer.Option(help="The dialect of FILE. Default: by its first line.")]
 
 
 def data_folder(given: Path | None) -> Path:

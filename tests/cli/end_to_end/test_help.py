@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from modelgate.cli import app
 from modelgate.cli.job_views import END_STATES, WAITING_WORDS
-from modelgate.cli.run import Endpoint
+from modelgate.cli.options import EndpointName
 from modelgate.jobs.manifest import JOB_ENDPOINTS
 from modelgate.jobs.states import ENDED, Waiting
 
@@ -40,6 +40,6 @@ def test_a_client_of_a_remote_gateway_does_not_import_the_server(remote):
 
 
 def test_the_client_knows_the_gateways_words():
-    assert get_args(Endpoint) == JOB_ENDPOINTS
+    assert get_args(EndpointName) == JOB_ENDPOINTS
     assert set(END_STATES) == set(ENDED)
     assert set(WAITING_WORDS) == set(Waiting)
