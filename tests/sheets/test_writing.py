@@ -210,3 +210,8 @@ def test_answers_are_never_put_under_a_merged_cell():
     content = workbook(merge, Sheet=[["Title"], ["id", "text"], [1, "a"]])
     sheet = openpyxl.load_workbook(io.BytesIO(answered(content, "xlsx")), read_only=True).active
     assert [row[:5] for row in sheet.values][1:] == [("id", "text", None, None, "answer"), (1, "a", None, None, "a")]
+
+
+def test_a_nested_number_with_more_digits_than_a_float_keeps_them_in_parquet():
+    content = b'{"text": "a", "v": [0.5]}\n' * 500 + b'{"text": "a", "v": [0.12345678901234567890123]}'
+    assert loaded(answered(content, "jsonl", "parquet"), "parquet")[-1]["v"] == "[0.12345678901234567890123]"

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import date, datetime
+from decimal import Decimal
 from functools import partial
 from itertools import accumulate
 from types import NoneType
@@ -151,7 +152,7 @@ class _Shape:
             if isinstance(value, dict) and not all(self.takes([inner], (*place, key)) for key, inner in value.items()):
                 return False
         # Among floats, Arrow rounds a long integer, and turns true into 1.0.
-        return float not in kinds or kinds.isdisjoint((LONG_INTEGER, bool))
+        return Decimal not in kinds and (float not in kinds or kinds.isdisjoint((LONG_INTEGER, bool)))
 
 
 def _widened(so_far: Any, values: list[Any]) -> Any:
@@ -167,8 +168,6 @@ def _widened(so_far: Any, values: list[Any]) -> Any:
             return TEXT
     if {so_far, own} == {pa.date32(), pa.timestamp("us")}:
         return pa.timestamp("us")
-    if pa.types.is_decimal(own):
-        return TEXT
     try:
         both = [pa.schema([("", so_far)]), pa.schema([("", own)])]
         return pa.unify_schemas(both, promote_options="permissive").types[0]
