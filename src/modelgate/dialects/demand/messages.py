@@ -136,7 +136,7 @@ def _block(tally: Tally, block: Body, path: str) -> None:
         tally.json(block)
         if added := as_object(block.get("tool"), f"{path}.tool").get("definition"):
             _tool(tally, as_object(added, f"{path}.tool.definition"), f"{path}.tool.definition")
-    elif block.get("tool_changes"):  # a compaction keeps those of the turns that it replaces
+    elif kind == "compaction" and block.get("tool_changes"):  # those of the turns that it replaces
         tally.json(inner)
         _content(tally, block["tool_changes"], f"{path}.tool_changes")
     elif type(inner) is dict:  # a server tool's result, which may hold a document

@@ -51,8 +51,8 @@ def _written_weight(value: Any) -> int:
     for key, inner in value.items():
         if key in _TEXT_KEYS and type(inner) is str:
             weight += text_weight(inner)
-        elif key == "reasoning" and type(inner) is str and not value.get("reasoning_content"):  # vLLM may send both
-            weight += text_weight(inner)
+        elif key == "reasoning" and type(inner) is str:
+            weight += 0 if value.get("reasoning_content") else text_weight(inner)  # vLLM may send both
         elif key in _ARGUMENT_KEYS:
             weight += json_weight(inner)
         elif key != "groundingMetadata":
