@@ -280,3 +280,16 @@ def test_geminis_enum_of_numbers_becomes_numbers(kind, enum):
 def test_an_unspecified_thinking_level_asks_for_nothing():
     body = gemini_with(thinkingConfig={"thinkingLevel": "THINKING_LEVEL_UNSPECIFIED"})
     assert send(GEMINI, body, "openai") == {"messages": HELLO}
+
+
+def test_recursion_is_found_through_a_part_of_a_definition():
+    inner, outer = {"$ref": "#/$defs/A/items"}, {"$ref": "#/$defs/A"}
+    schema = {"anyOf": [inner, outer], "$defs": {"A": {"items": {"anyOf": [CITY]}}, "AB": outer}}
+    assert send(CHAT, with_schema(schema), "anthropic")["output_config"]["format"]["schema"] == schema
+    schema["$defs"]["A"]["items"]["anyOf"].append(outer)
+    assert refusal(CHAT, with_schema(schema), "anthropic").field.endswith("$defs.A.items.anyOf[1].$ref")
+
+
+def test_a_schema_of_too_many_references_is_refused():
+    schema = {"anyOf": [{"$ref": "#/$defs/City"}] * 10_001}
+    assert "at most 10,000 references" in refusal(CHAT, with_schema(schema), "anthropic").message

@@ -10,7 +10,9 @@ from modelgate.dialects.shape import as_object, too_deep
 from modelgate.dialects.translate.carry import cannot_carry
 from modelgate.dialects.types import Body
 
-_MAX_PATH_LENGTH = 2000  # bounds the work that one schema can ask for
+# These two bound the work that one schema can ask for.
+_MAX_PATH_LENGTH = 2000
+_MAX_REFERENCES = 10_000
 _NAMED_SCHEMAS = ("properties", "$defs", "definitions")
 _INNER_SCHEMAS = ("items", "prefixItems", "anyOf", "allOf", "oneOf", "not")
 _BOUNDS = (
@@ -56,6 +58,8 @@ def for_anthropic(schema: Body, field: str) -> Body:
                 raise cannot_carry(f"{path}.additionalProperties", "List the object's properties and set it to false.")
             node["additionalProperties"] = False
         if type(node.get("$ref")) is str:
+            if len(references) == _MAX_REFERENCES:
+                raise cannot_carry(field, f"It may hold at most {_MAX_REFERENCES:,} references.")
             references.append((path, field + node["$ref"].removeprefix("#").replace("/", ".")))
         return node
 
@@ -67,24 +71,36 @@ def for_anthropic(schema: Body, field: str) -> Body:
 
 def _refuse_recursion(references: list[tuple[str, str]]) -> None:
     """Each reference is where it stands and where it points."""
-    inside: dict[str, list[tuple[str, str]]] = {target: [] for _, target in references}
-    for place, target in references:
-        for end in range(len(place) + 1):
-            if place[end : end + 1] in ("", ".", "[") and place[:end] in inside:
-                inside[place[:end]].append((place, target))
+    # A target leads to the targets right inside it, and to those of its own references, which come with their place.
+    leads: dict[str, list[tuple[str, str]]] = {_prefix(target): [] for _, target in references}
+    steps = [(target, "", target) for target in leads]
+    steps += [(_prefix(place), place, _prefix(target)) for place, target in references]
+    around: list[str] = []
+    for at, place, target in sorted(steps):  # all that is inside a target comes right after it
+        while around and not at.startswith(around[-1]):
+            around.pop()
+        if around:
+            leads[around[-1]].append((place, target))
+        if not place:
+            around.append(target)
     finished: dict[str, bool] = {}
 
     def follow(place: str, target: str) -> None:
         if target not in finished:
             finished[target] = False
-            for reference in inside[target]:
-                follow(*reference)
+            for inner_place, inner in leads[target]:
+                follow(inner_place or place, inner)
             finished[target] = True
         elif not finished[target]:
             raise cannot_carry(f"{place}.$ref", "It takes no recursive schemas. Write out a fixed depth.")
 
-    for reference in references:
-        follow(*reference)
+    for place, target in references:
+        follow(place, _prefix(target))
+
+
+def _prefix(path: str) -> str:
+    """What every path inside this one starts with, once it is written this way too."""
+    return path.replace("[", ".[") + "."
 
 
 def fits_openai_strict_mode(schema: Body) -> bool:
