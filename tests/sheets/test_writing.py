@@ -8,11 +8,12 @@ from zipfile import ZipFile
 
 import openpyxl
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from openpyxl.styles import Font
 from openpyxl.worksheet.table import Table
 
+from modelgate.exports import as_cell
 from modelgate.sheets.plan import BadTable
 from tests.sheets.support import FORMATS, answered, column, loaded, prompts, saved, workbook
 
@@ -44,6 +45,7 @@ def test_any_text_comes_back_untouched(out, texts):
 @QUICK
 @given(st.lists(VALUES, min_size=1, max_size=5))
 def test_any_values_give_the_same_prompts_after_a_round_trip(out, values):
+    assume(out not in ("csv", "tsv") or not any(type(value) is str and as_cell(value) != value for value in values))
     content = saved(with_ids(values), "jsonl")
     written = answered(content, "jsonl", out, "{{ id }}")
     assert prompts(written, out, "<{{ value }}>") == prompts(content, "jsonl", "<{{ value }}>")
@@ -107,6 +109,13 @@ def test_an_answer_never_becomes_a_formula_and_the_users_cells_are_left_alone():
     xlsx = answered(content, out="xlsx")
     assert column(loaded(xlsx, "xlsx"), "answer") == texts
     assert {cell.data_type for cell in openpyxl.load_workbook(io.BytesIO(xlsx)).active["B"]} == {"s"}
+
+
+@pytest.mark.parametrize("form", ["jsonl", "parquet"])
+def test_text_of_another_format_does_not_become_a_formula_in_a_csv(form):
+    rows = [{"text": "=1+1", "=name": -5}, {"text": "-5", "=name": 2}]
+    written = loaded(answered(saved(rows, form), form, "csv"), "csv")
+    assert (column(written, "text"), column(written, "'=name")) == (["'=1+1", "-5"], ["-5", "2"])
 
 
 def test_an_answer_too_long_for_a_cell_is_marked_and_such_an_input_is_refused_up_front():

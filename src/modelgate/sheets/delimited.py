@@ -115,9 +115,11 @@ def write_delimited(table: Table, added: Sequence[Added], answered: Answered, ou
         csv.writer(text, delimiter=delimiter).writerows(rows)
         out.write(text.getvalue().encode())
 
-    write([[*table.header, *(column.name for column in added)]])
+    # Other formats know text from formulas. A delimited file's cells mean here what they meant there.
+    own_cells = as_texts if isinstance(table, DelimitedTable) else _never_formulas
+    write([[*own_cells(table.header), *(column.name for column in added)]])
     for page, answers in answered:
-        write(zip(*map(as_texts, table.columns(page)), *map(_never_formulas, answers), strict=True))
+        write(zip(*map(own_cells, table.columns(page)), *map(_never_formulas, answers), strict=True))
 
 
 def _never_formulas(values: Sequence[Any]) -> list[str]:
