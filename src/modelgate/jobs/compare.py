@@ -110,7 +110,7 @@ class Comparison:
         self._surely_small = min(limits, default=float("inf")) / MOST_GROWTH
 
     def add(self, chunk: Chunk) -> None:
-        for number, line in zip(chunk.numbers, chunk.lines, strict=True):
+        for number, line in chunk.take():
             custom_id = None
             try:
                 if item := read_line(line, self.endpoint):
@@ -207,8 +207,8 @@ async def compare(
     comparison = await gate.off_loop(Comparison, gate, await gate.db.read(Policy.load, owner), endpoint, names)
     size = 0
     async for chunk in chunks:
-        await gate.off_loop(comparison.add, chunk)
         size += sum(map(len, chunk.lines))
+        await gate.off_loop(comparison.add, chunk)
         require_within_limits(gate, comparison.items, size)
         if len(comparison.problems) >= MAX_PROBLEMS:
             break

@@ -69,6 +69,7 @@ async def _store(
             async with if_lease_lost(gate.blobs.delete, path):
                 shared = {"job": job.no, "attempt": 1, "blob": blob}
                 await lease.write_page(insert_many, items, shared, ITEM_COLUMNS, checked.rows)
+        del checked  # or it stays in memory beside the next chunk
         if len(problems) >= MAX_PROBLEMS:
             break
     if problems := problems + await repeated_ids(gate, lease, job):

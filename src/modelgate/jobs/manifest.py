@@ -2,7 +2,7 @@
 
 import codecs
 import io
-from collections.abc import AsyncIterable, AsyncIterator, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -40,7 +40,13 @@ class Chunk:
     """Some lines of a manifest, and the number of each."""
 
     numbers: Sequence[int]
-    lines: Sequence[bytes | msgspec.Raw]
+    lines: list[bytes | msgspec.Raw]
+
+    def take(self) -> Iterator[tuple[int, bytes | msgspec.Raw]]:
+        """Each line with its number. The chunk lets go of it, as it may have tens of megabytes."""
+        self.lines.reverse()
+        for number in self.numbers:
+            yield number, self.lines.pop()
 
 
 class BadLine(Exception):
@@ -81,7 +87,7 @@ async def chunks_of_list(lines: Sequence[bytes | msgspec.Raw], numbers: Sequence
     for end, line in enumerate(lines, 1):
         size += len(line)
         if size >= CHUNK_BYTES or end - first == CHUNK_LINES or end == len(lines):
-            yield Chunk(numbers[first:end], lines[first:end])
+            yield Chunk(numbers[first:end], list(lines[first:end]))
             first, size = end, 0
 
 
@@ -94,7 +100,7 @@ def _split(pieces: list[bytes], number: int) -> list[Chunk]:
     pieces.clear()
     if number == 1:
         require_utf8(block)
-    lines = io.BytesIO(block).readlines()
+    lines: list[bytes | msgspec.Raw] = [*io.BytesIO(block)]
     numbers = range(number, number + len(lines))
     return [
         Chunk(numbers[at : at + CHUNK_LINES], lines[at : at + CHUNK_LINES]) for at in range(0, len(lines), CHUNK_LINES)

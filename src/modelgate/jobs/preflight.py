@@ -113,7 +113,7 @@ class Preflight:
         endpoint, rows = self._endpoint, checked.rows
         requests: list[bytes] = []
         start = 0
-        for number, line in zip(chunk.numbers, chunk.lines, strict=True):
+        for number, line in chunk.take():
             custom_id = model = None
             try:
                 if len(line) > max_line_bytes and len(bytes(line).strip()) > max_line_bytes:
@@ -121,6 +121,7 @@ class Preflight:
                 if (item := read_line(line, endpoint)) is None:
                     continue
                 custom_id, body = item
+                del line  # it may be large, and is about to be written anew
                 named = body.pop("model", None)
                 model = self._model or named
                 demand = inspect_request(endpoint, body)
