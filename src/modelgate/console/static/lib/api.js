@@ -1,7 +1,11 @@
 // The gateway's API, called with the session cookie.
 
+import { toast } from "./parts.js";
+
 const OWN_PAGE = { "X-Model-Gate-Console": "1" };
 const UNREACHABLE = "The gateway cannot be reached. Check your connection and try again.";
+const IN_DOUBT = "The gateway did not confirm this, so it may have gone through. Trying again will not do it twice.";
+const DONE_BEFORE = "Your earlier try had gone through";
 
 class Refusal extends Error {
   constructor(status, body) {
@@ -19,9 +23,8 @@ export function withQuery(address, query = {}) {
   return given.size ? `${address}${address.includes("?") ? "&" : "?"}${given}` : address;
 }
 
-/** `once` is an Idempotency-Key. */
-export async function send(method, address, body, once) {
-  const headers = { ...OWN_PAGE, "Content-Type": "application/json", ...(once && { "Idempotency-Key": once }) };
+export async function send(method, address, body, moreHeaders) {
+  const headers = { ...OWN_PAGE, "Content-Type": "application/json", ...moreHeaders };
   const response = await fetch(address, { method, headers, body: JSON.stringify(body), cache: "no-store" }).catch(
     () => {
       throw new Refusal(0);
@@ -30,11 +33,32 @@ export async function send(method, address, body, once) {
   if (response.status === 204) return null;
   const reply = await response.json().catch(() => null);
   if (!response.ok || !reply) throw new Refusal(response.status, reply);
+  if (response.headers.has("Idempotent-Replayed")) toast(`${DONE_BEFORE}, so it was not done again.`);
   return reply;
 }
 
 export const get = (address, query) => send("GET", withQuery(address, query));
-export const post = (address, body, once) => send("POST", address, body, once);
+export const post = (address, body) => send("POST", address, body);
+
+const idempotencyKeys = new Map();
+
+/** For what creates or spends. An address keeps its key until that is known to be used, so it outlives a dialog. */
+export async function postOnce(address, body) {
+  if (!idempotencyKeys.has(address)) idempotencyKeys.set(address, crypto.getRandomValues(new Uint32Array(4)).join("-"));
+  try {
+    const reply = await send("POST", address, body, { "Idempotency-Key": idempotencyKeys.get(address) });
+    idempotencyKeys.delete(address);
+    return reply;
+  } catch (error) {
+    if (error.code === "idempotency_key_reused") {
+      idempotencyKeys.delete(address);
+      error.message = `${DONE_BEFORE}, with other values. Send this again only if you want both.`;
+    } else if (!error.code || error.status >= 500) {
+      error.message = IN_DOUBT;
+    }
+    throw error;
+  }
+}
 
 /** Every page of a list as one, with a report's `total` and `names`. */
 export async function getWhole(address, query) {
@@ -65,5 +89,3 @@ export function upload(address, file, type, onProgress) {
     request.send(file);
   });
 }
-
-export const newOnce = () => crypto.getRandomValues(new Uint32Array(4)).join("-");

@@ -1,6 +1,5 @@
 // Forms and dialogs. A field is `{name, node, read}`. The API judges its value, and a refusal marks the field it names.
 
-import { newOnce } from "./api.js";
 import { h, newId, redraw } from "./dom.js";
 import { NONE, words } from "./format.js";
 import { refresh, setQuery } from "./navigation.js";
@@ -102,12 +101,11 @@ export function refusal(error) {
   return [notice("bad", error.message), table(columns, error.problems ?? [])];
 }
 
-/** `action(values, once)` gets the same Idempotency-Key until it succeeds, so pressing again after a lost reply is safe. */
+/** Presses are ignored while `action(values)` runs. */
 export function form({ fields = [], submit, danger, action, beside }) {
   const given = fields.filter(Boolean);
   const failure = h("div.failure");
   const confirm = h(`button.button.${danger ? "danger" : "primary"}`, submit);
-  let once = newOnce();
   async function onsubmit(event) {
     event.preventDefault();
     if (confirm.ariaBusy) return;
@@ -115,9 +113,9 @@ export function form({ fields = [], submit, danger, action, beside }) {
     redraw(failure);
     for (const control of element.elements) control.ariaInvalid = null;
     try {
-      await action(Object.fromEntries(given.map(({ name, read }) => [name, read()])), once);
-      once = newOnce();
+      await action(Object.fromEntries(given.map(({ name, read }) => [name, read()])));
     } catch (error) {
+      if (!element.isConnected) return toast(`${submit}: ${error.message}`, "bad");
       redraw(failure, refusal(error));
       failure.scrollIntoView({ block: "nearest" });
       const control = element.elements.namedItem(error.field?.split(".")[0] ?? "");
@@ -162,8 +160,11 @@ export function ask(title, explanation, { action, done, ...options }) {
     form({
       ...options,
       beside: button("Close", close),
-      async action(values, once) {
-        const reply = await action(values, once);
+      async action(values) {
+        const reply = await action(values).catch((error) => {
+          refresh(); // the change may have been made all the same
+          throw error;
+        });
         close();
         if (typeof done === "function") return done(reply);
         toast(done);

@@ -1,6 +1,6 @@
 // Keys, groups, projects and customers. One page serves all four, as one set of routes does.
 
-import { getAll, path, post, send } from "../lib/api.js";
+import { getAll, path, postOnce, send } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { money, percent, typed, words } from "../lib/format.js";
 import { ask, checkbox, decimal, names, number, select, showSecret, text } from "../lib/forms.js";
@@ -138,7 +138,7 @@ const add = (kind, scopes) =>
   ask(`New ${kind}`, null, {
     fields: fieldsOf(kind, {}, scopes),
     submit: `Create ${kind}`,
-    action: (values, once) => post(`/v1/${kind}s`, values, once),
+    action: (values) => postOnce(`/v1/${kind}s`, values),
     done: kind === "key" ? (key) => showSecret("API key", key.api_key) : `The ${kind} is created.`,
   });
 
@@ -158,7 +158,7 @@ function keyActions(key) {
       "The key gets a new secret and keeps its limits and history. The old secret stops at once.",
       {
         submit: "Rotate key",
-        action: (_, once) => post(`${address}/rotate`, {}, once),
+        action: () => postOnce(`${address}/rotate`, {}),
         done: ({ api_key }) => showSecret("API key", api_key),
       },
     );

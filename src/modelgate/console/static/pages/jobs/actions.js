@@ -1,4 +1,4 @@
-import { getAll, path, post, send, withQuery } from "../../lib/api.js";
+import { getAll, path, post, postOnce, send, withQuery } from "../../lib/api.js";
 import { plural, words } from "../../lib/format.js";
 import { ask, checkbox, checkboxes, wide } from "../../lib/forms.js";
 import { go } from "../../lib/navigation.js";
@@ -61,7 +61,7 @@ async function retry(job, address) {
         wide(modelField(await getAll("/v1/models"), "Leave it empty to use the same model.")),
       ],
       submit: "Submit retry",
-      action: (values, once) => post(`${address}/retry`, values, once),
+      action: (values) => postOnce(`${address}/retry`, values),
       done: (made) => go(path`/jobs/${made.job_id}`),
     },
   );

@@ -1,4 +1,4 @@
-import { path, post, send } from "../../lib/api.js";
+import { path, post, postOnce, send } from "../../lib/api.js";
 import { compact, count, money } from "../../lib/format.js";
 import { ask, form, refusal } from "../../lib/forms.js";
 import { go, refresh } from "../../lib/navigation.js";
@@ -44,7 +44,7 @@ export async function draftQuote(job) {
       form({
         submit: "Submit job",
         beside: discard,
-        action: (_, once) => post(`${address}/submit`, {}, once).then(refresh),
+        action: () => postOnce(`${address}/submit`, {}).then(refresh),
       }),
     ]),
   ];

@@ -1,4 +1,4 @@
-import { get, path, post, send } from "../../lib/api.js";
+import { get, path, postOnce, send } from "../../lib/api.js";
 import { money, plural, time, typed, words } from "../../lib/format.js";
 import { ask, checkbox, decimal, names, number, select, showSecret, text } from "../../lib/forms.js";
 import { icon } from "../../lib/icons.js";
@@ -52,7 +52,7 @@ export async function tenantsPage() {
         ...fieldsOf({ credit_limit: "0", markup_percent: "0", retention_days: 30 }),
       ],
       submit: "Create tenant",
-      action: (values, once) => post("/v1/admin/tenants", values, once),
+      action: (values) => postOnce("/v1/admin/tenants", values),
       done: (tenant) => showSecret("Owner key", tenant.api_key),
     });
   return [
@@ -82,7 +82,7 @@ export async function tenantPage({ viewer, query, id }) {
             text("reference", "Reference", { placeholder: "An invoice or ticket number" }),
           ],
           submit: label,
-          action: (values, once) => post(`${address}/${kind}s`, values, once),
+          action: (values) => postOnce(`${address}/${kind}s`, values),
           done: `The ${kind} is in the ledger.`,
         }),
       kind === "credit" ? "primary" : "",
@@ -101,7 +101,7 @@ export async function tenantPage({ viewer, query, id }) {
   const issueKey = () =>
     ask("Issue an owner key?", `It can see and spend everything of ${id}. Existing keys go on working.`, {
       submit: "Issue key",
-      action: (_, once) => post(`${address}/keys`, {}, once),
+      action: () => postOnce(`${address}/keys`, {}),
       done: (key) => showSecret("Owner key", key.api_key),
     });
   const allowed = (list) => (list ? list.join(", ") || "None" : "Any");

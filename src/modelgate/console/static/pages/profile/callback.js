@@ -1,4 +1,4 @@
-import { get, path, post, send, withQuery } from "../../lib/api.js";
+import { get, path, post, postOnce, send, withQuery } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
 import { NONE, plural, time, typed } from "../../lib/format.js";
 import {
@@ -113,7 +113,7 @@ function callbackActions(at) {
       {
         fields: [checkbox("revoke_old", "Stop the old secret now", { hint: "For one that has leaked" })],
         submit: "Rotate secret",
-        action: (values, once) => post(at("/callback/secret"), values, once),
+        action: (values) => postOnce(at("/callback/secret"), values),
         done: ({ secret }) => showSecret("Signing secret", secret),
       },
     );

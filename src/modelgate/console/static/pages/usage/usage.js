@@ -176,7 +176,7 @@ const exportDialog = (address, chosen) =>
       ]),
     ],
     submit: "Download",
-    action(values) {
+    async action(values) {
       const download = `usage-${chosen.from}-${chosen.to}.${values.format === "jsonl" ? "jsonl" : "csv"}`;
       h("a", { href: withQuery(`${address}/export`, { ...chosen, ...values }), download }).click();
     },
