@@ -101,11 +101,16 @@ export function refusal(error) {
   return [notice("bad", error.message), table(columns, error.problems ?? [])];
 }
 
-/** Presses are ignored while `action(values)` runs. */
+/**
+ * Presses are ignored while `action(values, changes)` runs. An edit sends only the `changes`, as the other values may
+ * have been changed by someone else since the page was drawn.
+ */
 export function form({ fields = [], submit, danger, action, beside }) {
   const given = fields.filter(Boolean);
   const failure = h("div.failure");
   const confirm = h(`button.button.${danger ? "danger" : "primary"}`, submit);
+  const readAll = () => given.map(({ name, read }) => [name, read()]);
+  const atFirst = readAll().map((entry) => JSON.stringify(entry));
   async function onsubmit(event) {
     event.preventDefault();
     if (confirm.ariaBusy) return;
@@ -113,7 +118,9 @@ export function form({ fields = [], submit, danger, action, beside }) {
     redraw(failure);
     for (const control of element.elements) control.ariaInvalid = null;
     try {
-      await action(Object.fromEntries(given.map(({ name, read }) => [name, read()])));
+      const entries = readAll();
+      const changed = entries.filter((entry) => !atFirst.includes(JSON.stringify(entry)));
+      await action(Object.fromEntries(entries), Object.fromEntries(changed));
     } catch (error) {
       if (!element.isConnected) return toast(`${submit}: ${error.message}`, "bad");
       redraw(failure, refusal(error));
@@ -160,8 +167,8 @@ export function ask(title, explanation, { action, done, ...options }) {
     form({
       ...options,
       beside: button("Close", close),
-      async action(values) {
-        const reply = await action(values).catch((error) => {
+      async action(values, changes) {
+        const reply = await action(values, changes).catch((error) => {
           refresh(); // the change may have been made all the same
           throw error;
         });

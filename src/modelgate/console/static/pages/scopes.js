@@ -146,7 +146,7 @@ const edit = (kind, scope, scopes) =>
   ask(`Edit ${scope.name}`, code(scope[`${kind}_id`]), {
     fields: fieldsOf(kind, scope, scopes),
     submit: "Save",
-    action: (values) => send("PATCH", path`/v1/${kind}s/${scope[`${kind}_id`]}`, values),
+    action: (_, changes) => send("PATCH", path`/v1/${kind}s/${scope[`${kind}_id`]}`, changes),
     done: "Saved.",
   });
 

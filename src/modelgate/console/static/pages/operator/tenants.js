@@ -95,7 +95,7 @@ export async function tenantPage({ viewer, query, id }) {
         checkbox("suspended", "Suspended", { value: tenant.suspended, hint: "Stops new and unsent work." }),
       ],
       submit: "Save",
-      action: (values) => send("PATCH", address, values),
+      action: (_, changes) => send("PATCH", address, changes),
       done: "Saved.",
     });
   const issueKey = () =>
