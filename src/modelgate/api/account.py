@@ -4,7 +4,7 @@ from fractions import Fraction
 from typing import Literal
 
 from pydantic import Field
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from modelgate.accounts.access import Caller, Policy
 from modelgate.accounts.scopes import get_scope
@@ -27,6 +27,8 @@ from modelgate.routing import usable_routes
 from modelgate.store.sql import Record
 
 router = new_router("/v1", "Accounts")
+
+LedgerOrder = Literal["asc", "desc"]
 
 
 class Account(Output):
@@ -91,14 +93,15 @@ async def list_ledger(
     job_id: str | None = None,
     request_id: str | None = None,
     kind: str | None = None,
+    order: LedgerOrder = "asc",
 ) -> Page[Entry]:
-    """Oldest first."""
+    """Oldest first, or newest first with `order=desc`."""
     job = await gate.db.read(load_job, job_id) if job_id else None
     # Else all of another's job would be read, to find that none of it is the caller's.
     if (job_id and request_id) or (job and not caller.may_read(job)):
         return Page(data=[], next=None)
     visible = entries_with(caller.sight, job_id or request_id, kind).where(ledger.c.kind != LOSS)
-    return await ledger_page(gate, visible, paging, in_customer_price=caller.customer_id is not None)
+    return await ledger_page(gate, visible, paging, order, in_customer_price=caller.customer_id is not None)
 
 
 @router.get("/models")
@@ -119,9 +122,17 @@ async def get_model(gate: Gate, caller: AnyKey, model_id: str) -> Model:
     raise NotFound("model")
 
 
-async def ledger_page(gate: Gateway, visible: Entries, paging: Paging, in_customer_price: bool = False) -> Page[Entry]:
-    rows = await gate.db.read(list_entries, visible, number_after(paging), paging.probe)
+async def ledger_page(
+    gate: Gateway, visible: Entries, paging: Paging, order: LedgerOrder, in_customer_price: bool = False
+) -> Page[Entry]:
+    read = list_entries if order == "asc" else _newest_entries
+    rows = await gate.db.read(read, visible, number_after(paging), paging.probe)
     return page_of(rows, paging, lambda row: entry_view(row, in_customer_price))
+
+
+def _newest_entries(conn: Connection, entries: Entries, before: int, limit: int) -> list[Record]:
+    query = select(ledger).where(*entries.conditions, *([ledger.c.id < before] if before else []))
+    return list(conn.execute(query.order_by(*(column.desc() for column in entries.order)).limit(limit)))
 
 
 def entry_view(row: Record, in_customer_price: bool = False) -> Entry:

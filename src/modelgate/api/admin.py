@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from modelgate.accounts import tenants
 from modelgate.accounts.keys import issue_key
 from modelgate.alerts import latest_alerts
-from modelgate.api.account import Entry, Model, entry_view, ledger_page, model_view
+from modelgate.api.account import Entry, LedgerOrder, Model, entry_view, ledger_page, model_view
 from modelgate.api.calls import new_router
 from modelgate.api.context import Gate, Idempotency, Once, Paged, require_operator
 from modelgate.api.fields import (
@@ -177,11 +177,16 @@ async def adjust(once: Once, tenant_id: str, body: Adjustment) -> Any:
 
 @router.get("/tenants/{tenant_id}/ledger")
 async def list_tenant_ledger(
-    gate: Gate, tenant_id: str, paging: Paged, job_id: str | None = None, kind: str | None = None
+    gate: Gate,
+    tenant_id: str,
+    paging: Paged,
+    job_id: str | None = None,
+    kind: str | None = None,
+    order: LedgerOrder = "asc",
 ) -> Page[Entry]:
     """As the tenant's own ledger, with the operator's losses too."""
     await gate.db.read(tenants.get_tenant, tenant_id)
-    return await ledger_page(gate, entries_with({"tenant_id": tenant_id}, job_id, kind), paging)
+    return await ledger_page(gate, entries_with({"tenant_id": tenant_id}, job_id, kind), paging, order)
 
 
 @router.get("/models")

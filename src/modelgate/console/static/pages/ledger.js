@@ -38,13 +38,13 @@ export function ledgerCard(viewer, { tenant, job_id, kind }, title) {
   const none = empty("ledger", "No entries", "Each credit, hold and charge is written here, and never changed.");
   return pagedTable(
     isOperator ? path`/v1/admin/tenants/${tenant}/ledger` : "/v1/ledger",
-    { job_id, kind },
+    { job_id, kind, order: "desc" },
     columns,
     none,
   ).then((entries) => card(title, entries, filter("kind", "Kind", kinds, kind)));
 }
 
 export const ledgerPage = async ({ viewer, query }) => [
-  heading("Ledger", ["Every movement of money, oldest first", query.job_id && [", for ", jobLink(query.job_id)], "."]),
+  heading("Ledger", ["Every movement of money, newest first", query.job_id && [", for ", jobLink(query.job_id)], "."]),
   await ledgerCard(viewer, query, "Entries"),
 ];

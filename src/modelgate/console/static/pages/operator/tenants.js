@@ -69,7 +69,7 @@ export async function tenantPage({ viewer, query, id }) {
   const address = path`/v1/admin/tenants/${id}`;
   const [tenant, ledger] = await Promise.all([
     get(address),
-    ledgerCard(viewer, { ...query, tenant: id }, "Ledger, oldest first"),
+    ledgerCard(viewer, { ...query, tenant: id }, "Ledger, newest first"),
   ]);
   const pay = (kind) => {
     const [label, explanation] = PAYMENTS[kind];
