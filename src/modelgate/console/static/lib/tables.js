@@ -1,6 +1,6 @@
 // A column is `[title, row => cell, kind]`, where the kind is "number", "wide" or left out. A falsy column is skipped.
 
-import { get } from "./api.js";
+import { get, withQuery } from "./api.js";
 import { h } from "./dom.js";
 import { live } from "./navigation.js";
 import { actions, button, muted } from "./parts.js";
@@ -33,20 +33,26 @@ export function table(columns, rows, whenEmpty, total) {
 }
 
 /** One of the API's lists, a page at a time. It follows the rows for which `isMoving` holds. */
-export async function pagedTable(address, query, columns, whenEmpty, isMoving = () => false) {
+export const pagedTable = (address, query, columns, whenEmpty, isMoving) =>
+  paged(address, query, (page) => table(columns, page.data, whenEmpty), isMoving);
+
+/** The browser's history holds the place, so that it outlives an edit, a reload and a step back. */
+export async function paged(address, query, drawRows, isMoving = () => false) {
   const box = h("div");
+  const list = withQuery(address, query);
   async function show(cursors) {
     const turn = (label, to) =>
       button(
         label,
         async () => {
+          history.replaceState({ ...history.state, [list]: to }, "");
           await show(to);
           box.querySelector(".pager button:last-of-type")?.focus();
         },
         "small",
       );
     const draw = (page) => [
-      table(columns, page.data, whenEmpty),
+      drawRows(page),
       (cursors.length > 0 || page.next) &&
         h(
           "div.pager",
@@ -60,6 +66,6 @@ export async function pagedTable(address, query, columns, whenEmpty, isMoving = 
     const load = () => get(address, { ...query, after: cursors.at(-1), limit: PAGE_ROWS });
     box.replaceChildren(await live(h("div"), load, draw, (page) => page.data.some(isMoving)));
   }
-  await show([]);
+  await show(history.state?.[list] ?? []);
   return box;
 }
