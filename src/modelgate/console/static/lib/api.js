@@ -2,6 +2,7 @@
 
 import { toast } from "./parts.js";
 
+export const LONGEST_PAGE = 1000;
 const OWN_PAGE = { "X-Model-Gate-Console": "1" };
 const UNREACHABLE = "The gateway cannot be reached. Check your connection and try again.";
 const IN_DOUBT = "The gateway did not confirm this, so it may have gone through. Trying again will not do it twice.";
@@ -60,15 +61,14 @@ export async function postOnce(address, body) {
   }
 }
 
-/** Every page of a list as one, with a report's `total` and `names`. */
+/** Every page of a list as one, with a report's `total`. */
 export async function getWhole(address, query) {
-  const whole = { data: [], names: {} };
+  const whole = { data: [] };
   let page;
   do {
-    page = await get(address, { ...query, after: page?.next, limit: 1000 });
+    page = await get(address, { ...query, after: page?.next, limit: LONGEST_PAGE });
     whole.data.push(...page.data);
     whole.total = page.total;
-    Object.assign(whole.names, page.names);
   } while (page.next);
   return whole;
 }

@@ -1,4 +1,4 @@
-import { get, getWhole } from "../lib/api.js";
+import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { money, plural } from "../lib/format.js";
 import { live } from "../lib/navigation.js";
@@ -8,7 +8,7 @@ import { jobsAddress, newJobButton, noJobs } from "./jobs/list.js";
 import { ACTIVE, isActive, jobColumns } from "./jobs/shared.js";
 import { alertTable } from "./operator/health.js";
 import { marginStats } from "./operator/providers.js";
-import { lastDays, spendChart, usageAddress } from "./usage/shared.js";
+import { lastDays, loadSpend, spendChart, usageAddress } from "./usage/shared.js";
 
 const DAYS = 30;
 const ROWS = 5;
@@ -24,21 +24,19 @@ export function overviewPage({ viewer }) {
     const pages = await Promise.all(ACTIVE.map((status) => get(jobsAddress(viewer), { status, limit: ROWS })));
     const running = pages.flatMap((page) => page.data);
     if (JSON.stringify(running) !== JSON.stringify(rest?.running)) {
-      const [funds, report, daily, latest, alerts] = await Promise.all([
+      const [funds, spend, latest, alerts] = await Promise.all([
         isOperator ? get("/v1/admin/usage/providers", { ...period, limit: 1 }) : get("/v1/account"),
-        getWhole(usageAddress(viewer), { ...period, group_by: by, order: "cost" }),
-        getWhole(usageAddress(viewer), { ...period, group_by: `${by},day` }),
+        loadSpend(usageAddress(viewer), period, by),
         get(jobsAddress(viewer), { limit: ROWS + running.length }),
         isOperator && get("/v1/admin/alerts"),
       ]);
-      rest = { running, hasMore: pages.some((page) => page.next), funds, report, daily, latest, alerts };
+      rest = { running, hasMore: pages.some((page) => page.next), funds, spend, latest, alerts };
     }
     return rest;
   }
 
-  function draw({ running, hasMore, funds, report, daily, latest, alerts }) {
-    const labels = new Map(report.data.map(({ group }) => [group[by], group[by]]));
-    const points = daily.data.map(({ group, cost }) => [group[by], group.day, cost.settled]);
+  function draw({ running, hasMore, funds, spend, latest, alerts }) {
+    const { report, points, labels } = spend;
     const recent = latest.data.filter((job) => !isActive(job)).slice(0, ROWS);
     return [
       heading("Overview", isOperator ? "Every tenant of this gateway." : null, newJobButton(viewer)),

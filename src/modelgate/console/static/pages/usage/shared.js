@@ -1,5 +1,6 @@
 // Periods and spend charts. Days are UTC days.
 
+import { get, getAll, LONGEST_PAGE } from "../../lib/api.js";
 import { dayChart } from "../../lib/charts.js";
 import { h } from "../../lib/dom.js";
 import { linkWith, setQuery } from "../../lib/navigation.js";
@@ -7,6 +8,7 @@ import { actions, muted, tabs } from "../../lib/parts.js";
 
 const DAY_MILLISECONDS = 86_400_000;
 const LONGEST_CHART_DAYS = 366;
+const ALL = Symbol("every group");
 
 const dayOf = (moment) => new Date(moment).toISOString().slice(0, 10);
 export const today = () => dayOf(Date.now());
@@ -43,6 +45,29 @@ export function periodPicker(period) {
     ),
     actions(date("from", "From"), muted("to"), date("to", "To")),
   );
+}
+
+export const nameIn = ({ names }, by, id) => (Object.hasOwn(names, id) ? names[id] : (id ?? `No ${by}`));
+
+/**
+ * The dearest groups' `report`, and the `points` and `labels` of a chart. Where groups times days pass one page, the
+ * chart is of each day's total, so that its cost does not grow with the number of keys, customers or tenants.
+ */
+export async function loadSpend(address, chosen, by, alsoBy = []) {
+  const ranking = { ...chosen, group_by: [...new Set([by, ...alsoBy])].join(), order: "cost" };
+  const [report, daily] = await Promise.all([
+    get(address, ranking),
+    get(address, { ...chosen, group_by: `${by},day`, limit: LONGEST_PAGE }),
+  ]);
+  const rows = daily.next ? await getAll(address, { ...chosen, group_by: "day" }) : daily.data;
+  const seriesOf = ({ group }) => (daily.next ? ALL : group[by]);
+  const labelOf = (id) => (id === ALL ? "Total" : nameIn(daily, by, id));
+  return {
+    ranking,
+    report,
+    points: rows.map((row) => [seriesOf(row), row.group.day, row.cost.settled]),
+    labels: new Map([...report.data, ...rows].map(seriesOf).map((id) => [id, labelOf(id)])),
+  };
 }
 
 /** `points` are `[series, day, amount]`, and `labels` maps each series to its label, the largest first. */

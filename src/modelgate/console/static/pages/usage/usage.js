@@ -1,4 +1,4 @@
-import { getWhole, withQuery } from "../../lib/api.js";
+import { withQuery } from "../../lib/api.js";
 import { key } from "../../lib/charts.js";
 import { compact, count, duration, money, NONE, percent, words } from "../../lib/format.js";
 import { ask, filter, select } from "../../lib/forms.js";
@@ -19,8 +19,8 @@ import {
   tabs,
   toast,
 } from "../../lib/parts.js";
-import { pagedTable, table } from "../../lib/tables.js";
-import { periodOf, periodPicker, spendChart, usageAddress } from "./shared.js";
+import { paged, pagedTable, table } from "../../lib/tables.js";
+import { loadSpend, nameIn, periodOf, periodPicker, spendChart, usageAddress } from "./shared.js";
 
 const BREAKDOWNS = {
   owner: ["model", "key", "group", "project", "customer"],
@@ -58,23 +58,17 @@ export async function usagePage({ viewer, query }) {
   const chosen = { ...rest, ...periodOf(query) };
   const address = usageAddress(viewer);
   const narrowed = Object.entries(NARROWED_BY).filter(([, parameter]) => query[parameter]);
-  const [report, daily, errors] = await Promise.all([
-    getWhole(address, {
-      ...chosen,
-      group_by: [...new Set([by, ...narrowed.map(([part]) => part)])].join(),
-      order: "cost",
-    }),
-    getWhole(address, { ...chosen, group_by: `${by},day` }),
+  const alsoBy = narrowed.map(([part]) => part);
+  const [{ ranking, report, points, labels }, errors] = await Promise.all([
+    loadSpend(address, chosen, by, alsoBy),
     pagedTable(`${address}/errors`, chosen, ERROR_COLUMNS, h("p.muted", "None in this period.")),
   ]);
-  const nameOf = (id) => (Object.hasOwn(report.names, id) ? report.names[id] : (id ?? `No ${by}`));
-  const labels = new Map(report.data.map(({ group }) => [group[by], nameOf(group[by])]));
-  const points = daily.data.map(({ group, cost }) => [group[by], group.day, cost.settled]);
+  const groups = await paged(address, ranking, (page) => breakdown(page, by, [...labels.keys()]));
   const chip = ([part, parameter]) =>
     h(
       "a.button.chip",
       { href: linkWith({ [parameter]: null }), title: "Remove this filter" },
-      h("span", `${words(part)}: ${nameOf(query[parameter])}`),
+      h("span", `${words(part)}: ${nameIn(report, part, query[parameter])}`),
       "×",
     );
   const nothing = empty(
@@ -92,9 +86,7 @@ export async function usagePage({ viewer, query }) {
     headline(report.total),
     card(
       `Spend by ${by}`,
-      report.data.length
-        ? [spendChart(`Spend by ${by} and day`, chosen, points, labels), breakdown(report, by, nameOf)]
-        : nothing,
+      report.data.length ? [spendChart(`Spend by ${by} and day`, chosen, points, labels), groups] : nothing,
       tabs(
         "Breakdown",
         BREAKDOWNS[viewer.role].map((part) => [words(part), linkWith({ by: part }), part === by]),
@@ -118,11 +110,13 @@ function headline({ cost, counts, operator }) {
   );
 }
 
-function breakdown({ data, total }, by, nameOf) {
+function breakdown(page, by, charted) {
+  const { data, total } = page;
   function name(row) {
     if (row === total) return "Total";
     const id = row.group[by];
-    const label = key(nameOf(id), data.indexOf(row));
+    const named = nameIn(page, by, id);
+    const label = charted.includes(id) ? key(named, charted.indexOf(id)) : h("span.excerpt", named);
     return id && NARROWED_BY[by] ? h("a", { href: linkWith({ [NARROWED_BY[by]]: id }) }, label) : label;
   }
   return table(
