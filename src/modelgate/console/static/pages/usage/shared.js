@@ -23,17 +23,15 @@ export function periodPicker(period) {
     "90 days": lastDays(90),
     "This month": { from: `${today().slice(0, 8)}01`, to: today() },
   };
-  // A date that is being typed passes through years such as 0002, so it applies once it is whole.
-  const date = (name, label) =>
-    h("input", {
-      type: "date",
-      name,
-      value: period[name],
-      min: "2000-01-01",
-      required: true,
-      "aria-label": label,
-      onchange: ({ target }) => target.validity.valid && setQuery({ ...period, [name]: target.value }),
-    });
+  const date = (name, label, min) =>
+    h("input", { type: "date", name, value: period[name], min, max: "9999-12-31", required: true, "aria-label": label });
+  const [first, last] = [date("from", "From", "2000-01-01"), date("to", "To", period.from)];
+  first.oninput = () => (last.min = first.value);
+  // Not at each change: a date that is being typed passes through other dates, and a new page would cut the typing short.
+  const onsubmit = (event) => {
+    event.preventDefault();
+    setQuery({ from: first.value, to: last.value });
+  };
   return actions(
     tabs(
       "Period",
@@ -43,7 +41,7 @@ export function periodPicker(period) {
         from === period.from && to === period.to,
       ]),
     ),
-    actions(date("from", "From"), muted("to"), date("to", "To")),
+    h("form.actions", { onsubmit }, first, muted("to"), last, h("button.button", "Show")),
   );
 }
 
