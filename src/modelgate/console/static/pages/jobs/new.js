@@ -29,7 +29,16 @@ export async function newJobPage({ viewer }) {
   const chargeTo = (kind) =>
     scopes[kind].length > 0 && select(`${kind}_id`, words(kind), scopeChoices(scopes, kind, "None"));
 
+  function askForTheFileAgain() {
+    picker.value = "";
+    throw Object.assign(new Error("The file has changed or moved since you chose it. Choose it again."), {
+      field: "file",
+    });
+  }
+
   async function makeDraft({ file, name, table, ...options }) {
+    // A browser will not read a file that was saved again after it was chosen, and an upload blames the network.
+    await file.slice(0, 1).text().catch(askForTheFileAgain);
     const rows = tableForm(file, table);
     const served = models.find((model) => model.id === options.model)?.capabilities.endpoints ?? [];
     if (rows && served.includes("embeddings") && !served.includes(options.endpoint)) options.endpoint = "embeddings";
