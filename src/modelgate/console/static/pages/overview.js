@@ -1,6 +1,6 @@
 import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { money, plural } from "../lib/format.js";
+import { money, plural, words } from "../lib/format.js";
 import { live } from "../lib/navigation.js";
 import { card, empty, heading, link, stat, stats } from "../lib/parts.js";
 import { table } from "../lib/tables.js";
@@ -30,12 +30,13 @@ export function overviewPage({ viewer }) {
         get(jobsAddress(viewer), { limit: ROWS + running.length }),
         isOperator && get("/v1/admin/alerts"),
       ]);
-      rest = { running, hasMore: pages.some((page) => page.next), funds, spend, latest, alerts };
+      const cutShort = ACTIVE.filter((_, place) => pages[place].next);
+      rest = { running, cutShort, funds, spend, latest, alerts };
     }
     return rest;
   }
 
-  function draw({ running, hasMore, funds, spend, latest, alerts }) {
+  function draw({ running, cutShort, funds, spend, latest, alerts }) {
     const { report, points, labels } = spend;
     const recent = latest.data.filter((job) => !isActive(job)).slice(0, ROWS);
     return [
@@ -59,7 +60,7 @@ export function overviewPage({ viewer }) {
             jobColumns(viewer).filter((column) => column[0] !== "Ended"),
             running,
           ),
-          hasMore && link("/jobs?status=running", "More"),
+          cutShort.map((status) => link(`/jobs?status=${status}`, `All ${words(status).toLowerCase()}`)),
         ),
       (recent.length > 0 || !running.length) &&
         card("Recent jobs", table(jobColumns(viewer), recent, noJobs(viewer)), link("/jobs", "All jobs")),

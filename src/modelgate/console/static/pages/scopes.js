@@ -15,6 +15,7 @@ const KINDS = {
   customer: "A customer buys through you at your markup. Its keys see only its own work, and never your prices.",
 };
 const PERIODS = { total: "in total", day: "a day", week: "a week", month: "a month" };
+const SO_FAR = { day: " today", week: " this week", month: " this month" };
 
 /** The tenant's scopes by kind. Only an owner key may list them, so for others each list is empty. */
 export async function loadScopes(viewer) {
@@ -91,7 +92,7 @@ function spending({
   customer_id,
 }) {
   const notes = [held > 0 && h("div", money(held), " held"), customer_id && h("div", "In the customer's price")];
-  if (limit === null) return twoLines([money(spent), muted(" · no limit")], notes);
+  if (limit === null) return twoLines([money(spent), muted(SO_FAR[period], " · no limit")], notes);
   const share = Number(limit) ? spent / limit : 1;
   const tone = share >= 1 ? "bad" : threshold && share * 100 >= threshold ? "warn" : "busy";
   const bar = meter(`${percent(share)} of the limit is spent`, Number(limit), [

@@ -25,6 +25,8 @@ const WAITING = {
   spend_pacing: "Items with no output cap go out as fast as the money left covers them.",
   retry_backoff: "Some items met a passing fault, and will be tried again shortly.",
 };
+const NEVER_SUBMITTED =
+  "This batch was refused, so nothing was held or sent. Its errors are on the batch, in the SDK that made it.";
 
 export async function jobPage({ viewer, query, id }) {
   const isOperator = viewer.role === "operator";
@@ -42,7 +44,7 @@ export async function jobPage({ viewer, query, id }) {
     return [
       title(job, isOperator ? operatorActions(job) : jobActions(job)),
       job.waiting_reason && notice("warn", h("strong", `${words(job.waiting_reason)}. `), WAITING[job.waiting_reason]),
-      progressCard(job),
+      job.submitted_at ? progressCard(job) : notice("bad", NEVER_SUBMITTED),
       columns(costCard(job), timeline(job), details(job, scopes, isOperator)),
       errorsCard(job, !isOperator),
       isOperator && providerBatches(job),
@@ -101,7 +103,8 @@ function timeline(job) {
   const [ahead, due] = isActive(job)
     ? ["Expires", job.expires_at]
     : ["Content is deleted", !job.content_erased && job.delete_at];
-  const took = job.completed_at && duration((new Date(job.completed_at) - new Date(job.submitted_at)) / 1000);
+  const took =
+    job.submitted_at && job.completed_at && duration((new Date(job.completed_at) - new Date(job.submitted_at)) / 1000);
   return card(
     "Timeline",
     h(
