@@ -34,7 +34,7 @@ export async function send(method, address, body, moreHeaders) {
   if (response.status === 204) return null;
   const reply = await response.json().catch(() => null);
   if (!response.ok || !reply) throw new Refusal(response.status, reply);
-  if (response.headers.has("Idempotent-Replayed")) toast(`${DONE_BEFORE}, so it was not done again.`);
+  if (response.headers.has("Idempotent-Replayed")) toast(`${DONE_BEFORE}, so it was not done again.`, "bad");
   return reply;
 }
 

@@ -169,7 +169,7 @@ export function ask(title, explanation, { action, done, ...options }) {
       beside: button("Close", close),
       async action(values, changes) {
         const reply = await action(values, changes).catch((error) => {
-          refresh(); // the change may have been made all the same
+          if (error.status !== 400) refresh(); // the change may have been made all the same
           throw error;
         });
         close();
