@@ -70,7 +70,7 @@ async def test_a_job_is_opened_and_cancelled_by_keyboard_while_it_moves(console,
     await expect(console.card("Timeline")).to_contain_text("Cancel requested")
 
 
-async def test_money_is_rounded_for_the_eye_but_never_to_nothing(console, world):
+async def test_money_is_rounded_but_never_to_nothing_and_an_answer_is_shown_without_its_reasoning(console, world):
     await console.page.goto(world.url)
     shown = {
         "0.0000000000": "$0.00",
@@ -85,3 +85,13 @@ async def test_money_is_rounded_for_the_eye_but_never_to_nothing(console, world)
     }
     script = "async amounts => amounts.map((await import('/console/static/lib/format.js')).rounded)"
     assert await console.page.evaluate(script, list(shown)) == list(shown.values())
+
+    thought = {"type": "reasoning", "content": [{"type": "reasoning_text", "text": "Hmm."}]}
+    responses = [
+        {"candidates": [{"content": {"parts": [{"text": "Hmm.", "thought": True}, {"text": "Yes"}]}}]},
+        {"output": [thought, {"type": "message", "content": [{"type": "output_text", "text": "Yes"}]}]},
+        {"choices": [{"message": {"content": [{"type": "text", "text": "Yes"}]}}]},
+    ]
+    script = """async all => all.map((await import('/console/static/pages/jobs/items.js')).responseParts)
+                                .map(([answer]) => answer.textContent)"""
+    assert await console.page.evaluate(script, responses) == ["Yes"] * 3

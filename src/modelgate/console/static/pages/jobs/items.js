@@ -9,13 +9,16 @@ import { isActive, OUTCOMES } from "./shared.js";
 
 const EXCERPT_CHARACTERS = 300;
 
-/** The words of an answer in any dialect. Empty for one that has none, such as an embedding. */
+/** The words of an answer in any dialect, without its reasoning. Empty for one that has none, such as an embedding. */
 function answerText(response) {
-  const parts =
+  const content =
+    response?.choices?.[0]?.message?.content ??
     response?.content ??
     response?.candidates?.[0]?.content?.parts ??
     response?.output?.flatMap((part) => part.content ?? []);
-  return String(response?.choices?.[0]?.message?.content ?? parts?.map((part) => part.text ?? "").join("") ?? "");
+  if (!Array.isArray(content)) return String(content ?? "");
+  const spoken = content.filter((part) => !part.thought && part.type !== "reasoning_text");
+  return spoken.map((part) => part.text ?? "").join("");
 }
 
 export const responseParts = (response) => [
