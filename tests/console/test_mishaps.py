@@ -1,11 +1,10 @@
-"""Lost replies, stale pages, corrected files and long lists."""
+"""Lost replies, stale pages and long lists."""
 
-import os
 import re
 
 from playwright.async_api import expect
 
-from tests.support.client import chat, chats, manifest
+from tests.support.client import chat, chats
 
 
 async def test_money_moves_once_through_lost_replies_and_an_edit_undoes_no_other(console, world, acme):
@@ -93,35 +92,6 @@ async def test_a_partner_with_many_customers_pages_through_them_and_types_a_peri
     await console.fill({"To": "2026-11-30"})
     await console.press("Show")
     await expect(console.page).to_have_url(re.compile("from=2026-11-15&to=2026-11-30$"))
-
-
-async def test_a_refused_file_is_explained_whether_it_came_by_sdk_or_was_corrected_since(console, acme, tmp_path):
-    file = tmp_path / "night.jsonl"
-    file.write_bytes(b"{oops\n")
-    with file.open("rb") as content:
-        stored = await acme.post("/v1/files", data={"purpose": "batch", "file": content})
-    await acme.post(
-        "/v1/batches", {"input_file_id": stored["id"], "endpoint": "/v1/chat/completions", "completion_window": "24h"}
-    )
-    (refused,) = await acme.all("/v1/jobs")
-    await console.sign_in(acme)
-    await console.visit(f"/jobs/{refused['job_id']}", refused["job_id"])
-    await expect(console.main).to_contain_text("nothing was held or sent")
-    await expect(console.main).not_to_contain_text(re.compile("NaN|Took"))
-
-    await console.visit("/jobs/new", "New job")
-    await console.fill({"Model": "openai"})
-    picker = console.main.get_by_label("File", exact=True)
-    os.utime(file, (1e9, 1e9))
-    await picker.set_input_files(file)
-    await console.press("Upload and get a quote")
-    await expect(console.main.get_by_role("alert")).to_contain_text("not valid JSON")
-    file.write_bytes(manifest(chats(2)))
-    await console.press("Upload and get a quote")
-    await expect(console.main.get_by_role("alert")).to_contain_text("Choose it again")
-    await picker.set_input_files(file)
-    await console.press("Upload and get a quote")
-    await console.shows("night.jsonl")
 
 
 async def test_a_ledger_read_newest_first_holds_the_same_entries(world, acme):

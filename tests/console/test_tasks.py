@@ -1,6 +1,9 @@
 """What four people come to the console to do."""
 
+import io
 import json
+import os
+import re
 from decimal import Decimal
 
 from playwright.async_api import expect
@@ -12,18 +15,26 @@ from tests.support.client import Job, answer, chat, chats, manifest, total
 DOLLAR = "[sandbox: input_tokens=600000 output_tokens=100000]"
 
 
-async def test_a_product_owner_submits_a_file_and_sees_the_job_finish(console, world, acme):
+async def test_a_product_owner_submits_a_file_and_sees_the_job_finish(console, world, acme, tmp_path):
     await console.sign_in(acme)
     await expect(console.card("Recent jobs")).to_contain_text("No jobs yet")
     await console.follow("New job")
     await console.fill({"Model": "openai"})
 
-    await console.upload("night.jsonl", manifest([chat("fine"), chat("streams", stream=True)]) + b"{oops\n")
+    file, picker = tmp_path / "night.jsonl", console.main.get_by_label("File", exact=True)
+    file.write_bytes(manifest([chat("fine"), chat("streams", stream=True)]) + b"{oops\n")
+    os.utime(file, (1e9, 1e9))  # so that the correction has another time
+    await picker.set_input_files(file)
+    await console.press("Upload and get a quote")
     await expect(console.row("request.stream").get_by_role("cell")).to_contain_text(["2", "streams"])
     await expect(console.main.locator("tbody tr")).to_have_count(2)
     assert await acme.all("/v1/jobs") == []
 
-    await console.upload("night.jsonl", manifest(chats(30)))
+    file.write_bytes(manifest(chats(30)))
+    await console.press("Upload and get a quote")
+    await expect(console.main.get_by_role("alert")).to_contain_text("Choose it again")
+    await picker.set_input_files(file)
+    await console.press("Upload and get a quote")
     await console.shows("night.jsonl")
     job = Job(acme, (await acme.all("/v1/jobs"))[0]["job_id"])
     quote = (await job.do("estimate"))["cost"]
@@ -77,6 +88,14 @@ async def test_an_engineer_retries_what_may_pass_then_cancels_and_erases(console
     await console.confirm("Erase")
     await expect(console.row("fine")).to_contain_text("Not stored")
     assert (await job.get())["content_erased"]
+
+    stored = await acme.post("/v1/files", data={"purpose": "batch", "file": io.BytesIO(b"{oops\n")})
+    batch = {"input_file_id": stored["id"], "endpoint": "/v1/chat/completions", "completion_window": "24h"}
+    await acme.post("/v1/batches", batch)
+    (refused,) = await acme.all("/v1/jobs", status="failed")
+    await console.visit(f"/jobs/{refused['job_id']}", refused["job_id"])
+    await expect(console.main).to_contain_text("nothing was held or sent")
+    await expect(console.main).not_to_contain_text(re.compile("NaN|Took"))
 
 
 async def test_finance_sees_what_each_tenant_model_and_customer_cost(console, world):

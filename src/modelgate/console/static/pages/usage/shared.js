@@ -23,11 +23,11 @@ export function periodPicker(period) {
     "90 days": lastDays(90),
     "This month": { from: `${today().slice(0, 8)}01`, to: today() },
   };
-  const date = (name, label, min) =>
-    h("input", { type: "date", name, value: period[name], min, max: "9999-12-31", required: true, "aria-label": label });
+  const required = { type: "date", required: true, max: "9999-12-31" };
+  const date = (name, label, min) => h("input", { ...required, name, value: period[name], min, "aria-label": label });
   const [first, last] = [date("from", "From", "2000-01-01"), date("to", "To", period.from)];
   first.oninput = () => (last.min = first.value);
-  // Not at each change: a date that is being typed passes through other dates, and a new page would cut the typing short.
+  // Not at each change: typing passes through other dates, and a new page would cut it short.
   const onsubmit = (event) => {
     event.preventDefault();
     setQuery({ from: first.value, to: last.value });
