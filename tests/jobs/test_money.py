@@ -215,6 +215,11 @@ async def test_max_cost_refuses_a_dearer_job_and_stops_one_that_becomes_dearer(w
     assert await job.cost() <= 1
     assert set(await job.errors()) == {None, ("cancelled", "max_cost_reached")}
 
+    under_the_same_ceiling = await job.retry()
+    assert (await world.finish(under_the_same_ceiling))["status"] == "cancelled"
+    assert 0 < await under_the_same_ceiling.cost() <= 1
+    assert (await world.finish(await under_the_same_ceiling.retry(max_cost="10")))["status"] == "completed"
+
 
 async def test_a_customer_sees_only_its_own_price(world):
     partner = await world.tenant(credit="0.06", markup_percent="10")

@@ -16,7 +16,7 @@ from modelgate.jobs.drafts import new_job, quote_and_submit, tidy
 from modelgate.jobs.editing import Reply, editing
 from modelgate.jobs.manifest import BadLine, chunks_of_list, read_line
 from modelgate.jobs.preflight import as_problem, refusal
-from modelgate.jobs.records import find_job, has_input, require_status
+from modelgate.jobs.records import change_job, find_job, has_input, require_status
 from modelgate.jobs.states import ENDED, Status
 from modelgate.jobs.stored_lines import stored_lines
 from modelgate.jobs.tables import items, jobs, outcomes
@@ -55,6 +55,9 @@ async def retry_job(gate: Gateway, caller: Caller, job_id: str, retry: Retry, re
         async with new_job(gate, caller, _options(caller, old, retry), chunks) as (lease, job):
             if not job.submitted:
                 raise Conflict("nothing_to_retry", "No item of this job is retryable, or all have been retried.")
+            if "max_cost" not in retry.options:
+                # Not among the options, where a customer's ceiling would be turned into the tenant's price again.
+                job = await lease.write(change_job, job, max_cost=old.max_cost)
             await old_lease.write(_link, old, job)
             return await quote_and_submit(gate, lease, caller, job, reply)
 

@@ -1,6 +1,6 @@
 import { getAll, path, post, postOnce, send, withQuery } from "../../lib/api.js";
 import { plural, words } from "../../lib/format.js";
-import { ask, checkbox, checkboxes, wide } from "../../lib/forms.js";
+import { ask, checkbox, checkboxes, decimal, wide } from "../../lib/forms.js";
 import { go } from "../../lib/navigation.js";
 import { button, download } from "../../lib/parts.js";
 import { errorsOf } from "./errors.js";
@@ -59,6 +59,7 @@ async function retry(job, address) {
       fields: [
         checkboxes("error_classes", "Which items", boxes),
         wide(modelField(await getAll("/v1/models"), "Leave it empty to use the same model.")),
+        decimal("max_cost", "Cost ceiling (USD)", { placeholder: "The same as this job's" }),
       ],
       submit: "Submit retry",
       action: (values) => postOnce(`${address}/retry`, values),
