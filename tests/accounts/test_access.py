@@ -37,6 +37,12 @@ async def test_another_tenants_id_is_the_same_404_as_an_unknown_one(world, acme,
     assert not any(private in shown for private in (native_id, provider.api_key, provider.batches[0].first_id))
 
 
+async def test_no_cache_may_keep_a_reply(world, acme):
+    job = await acme.submit(chats(1))
+    for path in "/v1/account", f"{job.path}/results", "/v1/batches", "/v1/jobs/job_0":
+        assert (await acme.call("GET", path)).headers.getall("Cache-Control") == ["no-store"]
+
+
 async def test_work_belongs_to_whoever_submitted_it(world, acme):
     """T2"""
     world.sandbox.openai.batch_seconds = None

@@ -30,6 +30,9 @@ class Tracing:
             if message["type"] == "http.response.start":
                 status = message["status"]
                 message["headers"] = [*message["headers"], (b"x-model-gate-request-id", request_id.encode())]
+                # A cache would otherwise be free to keep what was fetched with `x-api-key` or a session's cookie.
+                if all(name != b"cache-control" for name, _ in message["headers"]):
+                    message["headers"].append((b"cache-control", b"no-store"))
                 if forbids_resend(scope, status):
                     message["headers"].append((b"x-should-retry", b"false"))
             await send(message)
