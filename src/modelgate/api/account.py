@@ -4,7 +4,7 @@ from fractions import Fraction
 from typing import Literal
 
 from pydantic import Field
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from modelgate.accounts.access import Caller, Policy
 from modelgate.accounts.scopes import get_scope
@@ -125,14 +125,8 @@ async def get_model(gate: Gate, caller: AnyKey, model_id: str) -> Model:
 async def ledger_page(
     gate: Gateway, visible: Entries, paging: Paging, order: LedgerOrder, in_customer_price: bool = False
 ) -> Page[Entry]:
-    read = list_entries if order == "asc" else _newest_entries
-    rows = await gate.db.read(read, visible, number_after(paging), paging.probe)
+    rows = await gate.db.read(list_entries, visible, number_after(paging), paging.probe, order == "desc")
     return page_of(rows, paging, lambda row: entry_view(row, in_customer_price))
-
-
-def _newest_entries(conn: Connection, entries: Entries, before: int, limit: int) -> list[Record]:
-    query = select(ledger).where(*entries.conditions, *([ledger.c.id < before] if before else []))
-    return list(conn.execute(query.order_by(*(column.desc() for column in entries.order)).limit(limit)))
 
 
 def entry_view(row: Record, in_customer_price: bool = False) -> Entry:

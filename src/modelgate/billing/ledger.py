@@ -221,7 +221,9 @@ def entries_with(owner: Mapping[str, str], work_id: str | None, kind: str | None
     return Entries(conditions, [ledger.c[first], ledger.c.id])
 
 
-def list_entries(conn: Connection, entries: Entries, after: int, limit: int) -> list[Record]:
-    """Oldest first, so that a reader who keeps its cursor sees each later entry once."""
-    query = select(ledger).where(*entries.conditions, ledger.c.id > after)
-    return list(conn.execute(query.order_by(*entries.order).limit(limit)))
+def list_entries(conn: Connection, entries: Entries, after: int, limit: int, newest_first: bool) -> list[Record]:
+    """Going oldest first, a reader who keeps its cursor sees each later entry once."""
+    query = select(ledger).where(*entries.conditions).limit(limit)
+    if after:
+        query = query.where(ledger.c.id < after if newest_first else ledger.c.id > after)
+    return list(conn.execute(query.order_by(*(each.desc() if newest_first else each for each in entries.order))))
