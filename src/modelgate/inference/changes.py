@@ -25,7 +25,7 @@ from modelgate.inference.tallies import RequestTallies
 from modelgate.money import Money
 from modelgate.store.database import announce
 from modelgate.store.receipts import KEPT_SECONDS
-from modelgate.store.rows import OverRows, insert_many, saving
+from modelgate.store.rows import OverRows, in_one_trip, insert_many, saving
 
 QUEUED_TOPIC = "requests_queued"
 RATE_SECONDS = 60
@@ -237,18 +237,19 @@ class SharedCommit:
 
     def close(self) -> None:
         conn = self._conn
-        if self._rows:
-            save_requests(conn, self._rows)
-            if any(request.due_at for request in self._rows):
-                announce(conn, QUEUED_TOPIC)
-        self._books.close()
-        self._tallies.save(conn)
+        with in_one_trip(conn):
+            if self._rows:
+                save_requests(conn, self._rows)
+            self._books.close()
+            self._tallies.save(conn)
+            if self._rates:
+                _save_rates(conn, [(key_id, *minute) for key_id, minute in self._rates.items()])
+        if any(request.due_at for request in self._rows):
+            announce(conn, QUEUED_TOPIC)
         if self._contents:
             save_content(conn, self._gate.vault, self._contents)
         if self._objects:
             insert_many(conn, provider_objects, {}, provider_objects.c.keys(), self._objects)
-        if self._rates:
-            _save_rates(conn, [(key_id, *minute) for key_id, minute in self._rates.items()])
         for provider, message in sorted(self._account_faults.items()):
             raise_alert(conn, "provider_account", provider, message, self.now)
         if self._ended_async:

@@ -1,7 +1,8 @@
 """Statements over any number of rows. They take their rows together, so that a page or a shared commit is cheap."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from contextlib import contextmanager
+from functools import cache, cached_property
 from itertools import chain
 from typing import Any
 
@@ -20,6 +21,7 @@ MAX_JSON_COLUMNS = 16
 # Python's SQLite driver spends more on starting a statement than on a row, so each statement carries many.
 ROWS_PER_STATEMENT = 64
 _VALUES = "given_values"
+_GATHERED = "gathered_writes"
 
 _encode = msgspec.json.Encoder().encode
 
@@ -33,21 +35,25 @@ class OverRows:
     def __init__(self, columns: Sequence[Column[Any]], build: Callable[[Subquery, Insert], ClauseElement]) -> None:
         self._columns = columns
         self._build = build
-        self._over_json = Prepared(for_dialect=self._reading_json)
+        self._over_json = Prepared(for_dialect=self.reading_json)
 
     def __call__(self, conn: Connection, rows: Rows, /, **values: Any) -> list[Record]:
         if len(self._columns) > MAX_JSON_COLUMNS and conn.dialect.name == "sqlite":
             _run_with_values(conn, self._over_values, (), rows)
             return []
+        if (gathered := conn.info.get(_GATHERED)) is not None:
+            assert self not in gathered and not values
+            gathered[self] = rows
+            return []
         return self._over_json(conn, **values, given_rows=_encode(rows).decode())
 
-    def _reading_json(self, dialect: Dialect) -> ClauseElement:
+    def reading_json(self, dialect: Dialect, parameter: str = "given_rows") -> Any:
         if dialect.name == "sqlite":
             values = [f"json_extract(value, '$[{index}]')" for index in range(len(self._columns))]
-            return self._build(self._given(values, "json_each(:given_rows)"), sqlite.insert)
+            return self._build(self._given(values, f"json_each(:{parameter})"), sqlite.insert)
         types = [each.type.compile(dialect).partition(" COLLATE")[0] for each in self._columns]
         values = [f"CAST(value ->> {index} AS {name})" for index, name in enumerate(types)]
-        return self._build(self._given(values, "jsonb_array_elements(CAST(:given_rows AS jsonb))"), postgresql.insert)
+        return self._build(self._given(values, f"jsonb_array_elements(CAST(:{parameter} AS jsonb))"), postgresql.insert)
 
     @cached_property
     def _over_values(self) -> str:
@@ -59,6 +65,35 @@ class OverRows:
         named = ", ".join(f'{value} AS "{each.name}"' for value, each in zip(values, self._columns, strict=True))
         rows = text(f"SELECT {named} FROM {source}").columns(*(column(each.name, each.type) for each in self._columns))
         return rows.subquery("given")
+
+
+@contextmanager
+def in_one_trip(conn: Connection) -> Iterator[None]:
+    """Sends PostgreSQL the block's `OverRows` as one statement, at its end.
+
+    So each must be a write that returns nothing, takes only rows, and has a table to itself. They run in any order.
+    """
+    if conn.dialect.name == "sqlite":
+        yield
+        return
+    gathered: dict[OverRows, Rows] = {}
+    conn.info[_GATHERED] = gathered
+    try:
+        yield
+    finally:
+        del conn.info[_GATHERED]
+    if gathered:
+        values = {f"rows_{index}": _encode(rows).decode() for index, rows in enumerate(gathered.values())}
+        _as_one(*gathered)(conn, **values)
+
+
+@cache
+def _as_one(*writes: OverRows) -> Prepared:
+    def build(dialect: Dialect) -> ClauseElement:
+        parts = (write.reading_json(dialect, f"rows_{index}").cte() for index, write in enumerate(writes))
+        return select(true()).add_cte(*parts)
+
+    return Prepared(for_dialect=build)
 
 
 def adding(table: Table, amounts: Sequence[str]) -> OverRows:
