@@ -1,9 +1,12 @@
 """Transactions on SQLite or PostgreSQL. Each is a plain function of a connection, run whole on a thread."""
 
 import asyncio
+import threading
+import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import msgspec
@@ -20,6 +23,7 @@ T = TypeVar("T")
 READERS = 6
 POSTGRES_WRITERS = 6
 TRIES = 3
+INTERRUPT_PAUSE_SECONDS = 0.02
 DEADLOCK_DETECTED = "40P01"
 SQLITE_BUSY_SECONDS = 30
 SQLITE_STATEMENTS_KEPT = 256
@@ -57,6 +61,8 @@ class Database:
         self._listeners[topic].append(heard)
 
     async def close(self) -> None:
+        """Writes get to end. Nobody waits for a read any more, and one such as the audit may have hours to go."""
+        await asyncio.to_thread(self._readers.interrupt)
         for connections in self._writers, self._readers:
             await asyncio.to_thread(connections.close)
 
@@ -86,12 +92,14 @@ class _Connections:
         self._engine = engine
         self._begin = begin
         self._idle: list[Connection] = []
+        self._busy: set[Any] = set()  # the driver's connections
+        self._interrupting = threading.Lock()  # none may be closed meanwhile
 
     def transact(self, work: Callable[[Connection], T], tries: int = TRIES) -> tuple[T, set[str]]:
         conn = self._take_idle() or self._engine.connect()
         is_committing = False
         try:
-            with conn.begin():
+            with self._interruptible(conn), conn.begin():
                 if self._begin:
                     run_sql(conn, self._begin)
                 topics = conn.info["topics"] = set()
@@ -112,9 +120,31 @@ class _Connections:
                 self._idle.append(conn)
         return self.transact(work, tries - 1)
 
+    def interrupt(self) -> None:
+        """Again and again, as it takes effect only while a statement is running."""
+        dialect = self._engine.dialect
+        while self._busy:
+            with self._interrupting, suppress(dialect.loaded_dbapi.Error):
+                for driver in list(self._busy):
+                    if dialect.name == "sqlite":
+                        driver.interrupt()
+                    else:
+                        driver.cancel_safe(timeout=1)
+            time.sleep(INTERRUPT_PAUSE_SECONDS)
+
     def close(self) -> None:
         self.threads.shutdown()
         self._close_idle()
+
+    @contextmanager
+    def _interruptible(self, conn: Connection) -> Iterator[None]:
+        driver = conn.connection.dbapi_connection
+        self._busy.add(driver)
+        try:
+            yield
+        finally:
+            with self._interrupting:
+                self._busy.remove(driver)
 
     def _take_idle(self) -> Connection | None:
         """The one used last, whose caches are warm."""
