@@ -7,16 +7,16 @@ from contextlib import contextmanager
 
 
 class Room:
-    """A tenant that has none of it may take some even when it is full, so that no other tenant can shut it out."""
-
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, assured: float) -> None:
+        """A tenant that has less than `assured` may take more even when it is full, so nobody can shut another out."""
         self._size = size
+        self._assured = assured
         self._taken: Counter[str] = Counter()
         self._total = 0
         self._freed = asyncio.Event()
 
     def is_open_to(self, tenant_id: str) -> bool:
-        return self._total < self._size or not self._taken[tenant_id]
+        return self._total < self._size or self._taken[tenant_id] < self._assured
 
     async def wait(self, tenant_id: str) -> None:
         while not self.is_open_to(tenant_id):

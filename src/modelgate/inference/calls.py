@@ -27,6 +27,7 @@ from modelgate.store.receipts import receipt_key
 
 # A body is in memory three times over while its call is open, so those above this size share `max_open_bytes`.
 LARGE_BODY_BYTES = 250_000
+ASSURED_SHARE = 0.1
 ROOM_WAIT_SECONDS = 30
 FIRST_TWIN_PAUSE_SECONDS = 0.01
 LONGEST_TWIN_PAUSE_SECONDS = 0.5
@@ -65,7 +66,8 @@ class Calls:
         self._desk = desk
         self._gate = desk.gate
         self._passes = Passes(desk.gate)
-        self._room = Room(desk.gate.config.live.max_open_bytes)
+        open_bytes = desk.gate.config.live.max_open_bytes
+        self._room = Room(open_bytes, assured=open_bytes * ASSURED_SHARE)
 
     async def serve(self, call: Call, line: Line) -> Outcome:
         """Raises Refusal, BadRequest or NoAnswer, and then nothing is held or billed."""
@@ -73,10 +75,13 @@ class Calls:
         key = self._passes.remembered(call.credentials) or await self._passes.load(call.credentials)
         size = await line.most_bytes(LARGE_BODY_BYTES)
         if size <= LARGE_BODY_BYTES:
-            return await self._answer(call, line, key)
-        await self._wait_for_room(key.owner.tenant_id)
-        with self._room.taken(key.owner.tenant_id, size):
-            return await self._answer(call, line, key)
+            return await self._answer(call, line, key, await line.read())
+        tenant_id = key.owner.tenant_id
+        await self._wait_for_room(tenant_id)
+        with self._room.taken(tenant_id, size):
+            body = await line.read()
+        with self._room.taken(tenant_id, len(body)):
+            return await self._answer(call, line, key, body)
 
     async def _wait_for_room(self, tenant_id: str) -> None:
         try:
@@ -86,8 +91,7 @@ class Calls:
             message = "Too many calls with large bodies are open on this node. Send fewer at once, or try again soon."
             raise TooManyRequests("too_many_large_calls", message, retry_after=1) from None
 
-    async def _answer(self, call: Call, line: Line, key: Pass) -> Outcome:
-        body = await line.read()
+    async def _answer(self, call: Call, line: Line, key: Pass, body: bytes) -> Outcome:
         while True:
             try:
                 if outcome := await self._attempt(call, line, key, body):

@@ -6,10 +6,11 @@ from functools import partial
 import structlog
 from sqlalchemy import Connection
 
-from modelgate.gateway import SMALL_STEP_ITEMS, Gateway
+from modelgate.gateway import Gateway
 from modelgate.jobs.batches import load_batch
 from modelgate.jobs.cleanup import clean_up
 from modelgate.jobs.collect import end_without_results
+from modelgate.jobs.crowding import LargeBatches
 from modelgate.jobs.deadline import hurry
 from modelgate.jobs.drafts import drop_draft, tidy
 from modelgate.jobs.editing import next_step_at
@@ -21,16 +22,11 @@ from modelgate.jobs.retention import erase
 from modelgate.jobs.send import doubt, recover_upload, send
 from modelgate.jobs.settle_reused import settle_reused
 from modelgate.jobs.states import ACTIVE, BATCH_TASK, JOB_TASK, LANE_TASK, BatchState, Status, pending
-from modelgate.jobs.step import AT_ONCE, BatchStep, stop_reason
+from modelgate.jobs.step import AT_ONCE, BatchStep
 from modelgate.jobs.watch import confirm, poll
-from modelgate.room import Room
 from modelgate.store.sql import Record
 from modelgate.store.tasks import Lease
 from modelgate.store.worker import Step
-
-# Of a worker's slots. Large batches wait in theirs for a turn at bulk work, and would keep every other step out.
-LARGE_BATCH_SLOTS = 24
-CROWDED_PAUSE_SECONDS = 5
 
 # A waiting batch passes through uploading and creating, or calling, in one step. One that starts there follows a death.
 BATCH_STEPS: dict[str, Callable[[BatchStep], Awaitable[float | None]]] = {
@@ -49,7 +45,7 @@ BATCH_STEPS: dict[str, Callable[[BatchStep], Awaitable[float | None]]] = {
 def job_steps(gate: Gateway) -> dict[str, Step]:
     return {
         JOB_TASK: partial(_advance_job, gate),
-        BATCH_TASK: partial(_advance_batch, gate, Room(LARGE_BATCH_SLOTS)),
+        BATCH_TASK: partial(_advance_batch, gate, LargeBatches(gate)),
         LANE_TASK: partial(give_turn, gate),
     }
 
@@ -68,16 +64,10 @@ async def _advance_job(gate: Gateway, lease: Lease) -> float | None:
     return None
 
 
-async def _advance_batch(gate: Gateway, large_slots: Room, lease: Lease) -> float | None:
+async def _advance_batch(gate: Gateway, large: LargeBatches, lease: Lease) -> float | None:
     job, batch = await gate.db.read(_job_and_batch, int(lease.ref))
     structlog.contextvars.bind_contextvars(job_id=job.id)
-    is_urgent = job.finish_by is not None or stop_reason(job, gate.clock())
-    if batch.size <= SMALL_STEP_ITEMS or batch.live or is_urgent:
-        return await _take_steps(gate, lease, job, batch)
-    if not large_slots.is_open_to(job.tenant_id):
-        return gate.clock() + CROWDED_PAUSE_SECONDS
-    with large_slots.taken(job.tenant_id, 1):
-        return await _take_steps(gate, lease, job, batch)
+    return await large.run(job, batch, partial(_take_steps, gate, lease, job, batch))
 
 
 async def _take_steps(gate: Gateway, lease: Lease, job: Record, batch: Record) -> float | None:
