@@ -95,10 +95,7 @@ class DelimitedTable(Table):
         return header.matches, width > 1, fitting
 
     def _is_plain_tsv(self) -> bool:
-        """Many programs write TSV with no quoting.
-
-        It shows where every line is whole, yet quotes do not pair up, or would join several such lines into one row.
-        """
+        """Many programs write TSV with no quoting. It shows where quotes do not pair up, yet every line is whole."""
         widths = Counter(len(cells) for _, cells in self._rows(Dialect("\t", has_quotes=False)) if cells)
         if len(widths) != 1:
             return False
@@ -106,7 +103,12 @@ class DelimitedTable(Table):
             rows = sum(1 for _, cells in self._rows(self._dialect) if cells)
         except BadTable:
             return True
-        return rows < widths.total() and 1 not in widths
+        if rows < widths.total() and 1 not in widths:
+            raise BadTable(
+                f"This table has {rows:,} rows if its quotes enclose cells of several lines, and {widths.total():,} if"
+                " they are part of the text. Save it as CSV, xlsx or JSON Lines, which leave no doubt."
+            )
+        return False
 
 
 def write_delimited(table: Table, added: Sequence[Added], answered: Answered, out: BinaryIO, delimiter: str) -> None:

@@ -251,5 +251,5 @@ def _zero_padded(pattern: str, number: float) -> Any:
     if type(number) is not int:
         return number
     places = pattern.count("0")
-    digits = f"{number:0{places}}"
-    return digits[:-places] + pattern.replace("0", "{}").format(*digits[-places:])
+    digits = f"{abs(number):0{places}}"
+    return "-" * (number < 0) + digits[:-places] + pattern.replace("0", "{}").format(*digits[-places:])
