@@ -55,6 +55,15 @@ async def test_money_moves_once_through_lost_replies_and_an_edit_undoes_no_other
         await expect(console.figure("Markup")).to_have_text("3%")
     assert (await world.admin.get("/v1/admin/tenants/acme"))["suspended"]
 
+    await console.press("Edit")
+    await console.page.route("**/v1/admin/tenants/acme", lose_reply, times=1)
+    await console.fill({"Markup (%)": "9"}, console.dialog)
+    await console.press("Save", console.dialog)
+    await expect(console.dialog.get_by_role("alert")).to_be_visible()
+    await console.confirm("Save", {"Markup (%)": "3"})
+    await expect(console.page.locator("dialog")).to_have_count(0)
+    assert (await world.admin.get("/v1/admin/tenants/acme"))["markup_percent"] == "3"
+
 
 async def test_a_partner_with_many_customers_pages_through_them_and_types_a_period(console, world, acme):
     for number in range(26):

@@ -110,7 +110,7 @@ export function form({ fields = [], submit, danger, action, beside }) {
   const failure = h("div.failure");
   const confirm = h(`button.button.${danger ? "danger" : "primary"}`, submit);
   const readAll = () => given.map(({ name, read }) => [name, read()]);
-  const atFirst = readAll().map((entry) => JSON.stringify(entry));
+  let untouched = readAll().map((entry) => JSON.stringify(entry));
   async function onsubmit(event) {
     event.preventDefault();
     if (confirm.ariaBusy) return;
@@ -119,7 +119,9 @@ export function form({ fields = [], submit, danger, action, beside }) {
     for (const control of element.elements) control.ariaInvalid = null;
     try {
       const entries = readAll();
-      const changed = entries.filter((entry) => !atFirst.includes(JSON.stringify(entry)));
+      // A field that was sent once stays changed, even if it is put back: that try may have gone through.
+      untouched = entries.map((entry) => JSON.stringify(entry)).filter((entry) => untouched.includes(entry));
+      const changed = entries.filter((entry) => !untouched.includes(JSON.stringify(entry)));
       await action(Object.fromEntries(entries), Object.fromEntries(changed));
     } catch (error) {
       if (!element.isConnected) return toast(`${submit}: ${error.message}`, "bad");
