@@ -23,6 +23,8 @@ from modelgate.store.sql import Record
 from modelgate.store.tasks import if_lease_lost
 
 COLUMNS = ("position", "reply_form", "input_tokens", "capped_tokens", "uncapped_answers")
+# In one transaction. On SQLite a live call waits for it, and commits twice.
+SETTLED_ITEMS = 500
 UNRUN = ("cancelled", "expired")
 
 # Takes an item's position and reply form.
@@ -64,7 +66,7 @@ async def _settle_pages(step: BatchStep, results: Results, rest: Failure) -> Non
     async for rows in open_pages(step.gate.db, step.batch, COLUMNS):
         while rows:
             page = Page(step, rest)
-            taken = await step.gate.off_loop(page.fill, rows, results)
+            taken = await step.gate.off_loop(page.fill, rows[:SETTLED_ITEMS], results)
             rows = rows[taken:]
             if page.outcomes:
                 await commit_page(step, page)
